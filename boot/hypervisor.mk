@@ -1,0 +1,40 @@
+# tally.efi. Its symbols stay in tally.so, from which it is made.
+
+HV_SOURCES := $(shell find boot arch core pmu telemetry drivers -name '*.c' -o -name '*.asm')
+HV_OBJECTS := $(sort $(HV_SOURCES:%=$(BUILD)/hv/%.o))
+
+# General registers only, so that a guest's vector state stays in place across an exit.
+HV_CFLAGS := $(COMMON_CFLAGS) -O2 -ffreestanding -fpie -mgeneral-regs-only -mno-red-zone \
+	-fno-stack-protector -fno-strict-aliasing -fno-asynchronous-unwind-tables -fcf-protection=none \
+	-fno-omit-frame-pointer -momit-leaf-frame-pointer --param=min-pagesize=0
+EFI_CFLAGS := -isystem /usr/include/efi -isystem /usr/include/efi/x86_64 -fshort-wchar \
+	-DGNU_EFI_USE_MS_ABI
+
+$(BUILD)/hv/boot/%.c.o: HV_CFLAGS += $(EFI_CFLAGS)
+$(BUILD)/hv/%.c.o: %.c | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(HV_CFLAGS) -flto -MMD -MP -c $< -o $@
+
+# The compiler emits calls to these after link-time optimisation has chosen what to keep.
+$(BUILD)/hv/core/lib/string.c.o: core/lib/string.c | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(HV_CFLAGS) -MMD -MP -c $< -o $@
+
+# Structure offsets reach nasm from the compiler, so the two cannot disagree.
+$(BUILD)/hv/offsets.inc: arch/x86/offsets.in $(HEADERS) | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(HV_CFLAGS) -S -x c $< -o $@.s
+	sed -n 's/^\s*->\(\w*\) \$$\(.*\)/%define \1 \2/p' $@.s >$@
+
+$(BUILD)/hv/%.asm.o: %.asm $(BUILD)/hv/offsets.inc $(wildcard arch/x86/*.inc)
+	@mkdir -p $(@D)
+	nasm -f elf64 -g -Werror -I$(BUILD)/hv -Iarch/x86 $< -o $@
+
+$(BUILD)/tally.so: $(HV_OBJECTS) boot/tally.lds
+	$(CC) $(HV_CFLAGS) -flto -nostdlib -static-pie -T boot/tally.lds \
+		-Wl,-z,noexecstack,-z,text,-z,nocombreloc,--build-id=none,--no-warn-rwx-segments \
+		/usr/lib/crt0-efi-x86_64.o $(HV_OBJECTS) -L/usr/lib -lgnuefi -o $@
+
+$(BUILD)/tally.efi: $(BUILD)/tally.so
+	objcopy -j .text -j .rodata -j .data -j .dynamic -j .rela -j .reloc \
+		--target efi-app-x86_64 $< $@

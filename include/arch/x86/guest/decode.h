@@ -1,0 +1,72 @@
+/* Decodes the few instructions that the hypervisor completes for a guest. */
+#pragma once
+
+#include "core/lib/base.h"
+
+#define MAX_INSTRUCTION_BYTES 15
+
+/* In the order of their encodings. */
+enum gpr {
+    RAX,
+    RCX,
+    RDX,
+    RBX,
+    RSP,
+    RBP,
+    RSI,
+    RDI,
+    R8,
+    R9,
+    R10,
+    R11,
+    R12,
+    R13,
+    R14,
+    R15,
+    GPR_COUNT
+};
+enum segment {
+    ES,
+    CS,
+    SS,
+    DS,
+    FS,
+    GS,
+    SEGMENT_COUNT
+};
+
+/* The value is the default address size in bytes. */
+enum code_size {
+    CODE_16 = 2,
+    CODE_32 = 4,
+    CODE_64 = 8
+};
+
+struct instruction_bytes {
+    uint8_t bytes[MAX_INSTRUCTION_BYTES];
+    unsigned count; /* how many could be fetched */
+    enum code_size code_size;
+};
+
+struct prefixes {
+    unsigned length;
+    unsigned operand_bytes, address_bytes;
+    enum segment segment; /* DS unless overridden */
+    bool repeat, lock;
+    uint8_t rex;
+};
+
+/* Not zero for each byte that is a prefix in 64-bit code. No intercepted opcode starts with one. */
+extern const uint8_t decode_is_prefix[256];
+
+MUST_CHECK bool decode_prefixes(const struct instruction_bytes *code, struct prefixes *prefixes);
+
+struct control_move {
+    unsigned length;
+    unsigned control_register;
+    enum gpr gpr;
+    bool write; /* to the control register */
+};
+
+MUST_CHECK bool decode_control_move(const struct instruction_bytes *code,
+                                    struct control_move *move);

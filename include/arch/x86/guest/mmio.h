@@ -1,0 +1,14 @@
+/* Completes an instruction whose memory operand is not RAM. */
+#pragma once
+
+#include "arch/x86/guest/decode.h"
+
+/* The operand, at whichever address faulted. `size` is 1, 2, 4 or 8. */
+struct mmio_operand {
+    uint64_t (*read)(struct mmio_operand *operand, unsigned size);
+    void (*write)(struct mmio_operand *operand, unsigned size, uint64_t value);
+};
+
+/* Returns the instruction's length or, having done nothing, 0 if it is not one that we know. */
+MUST_CHECK unsigned mmio_emulate(const struct instruction_bytes *code, uint64_t gprs[GPR_COUNT],
+                                 uint64_t *rflags, struct mmio_operand *operand);

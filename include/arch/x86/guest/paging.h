@@ -1,0 +1,30 @@
+/* Follows a guest's own page tables. */
+#pragma once
+
+#include "arch/x86/guest/memory.h"
+
+struct guest_paging {
+    uint64_t cr0, cr3, cr4, efer;
+};
+
+/* Where an address leads, or NULL if not to RAM. Checks no permissions and changes nothing. */
+const uint8_t *guest_paging_peek(const struct guest_memory *memory,
+                                 const struct guest_paging *paging, gva_t address);
+
+/* Copies as guest_paging_peek() sees it, and returns how many bytes were mapped. */
+size_t guest_paging_copy(const struct guest_memory *memory, const struct guest_paging *paging,
+                         gva_t address, void *to, size_t size);
+
+struct guest_access {
+    bool write, user;
+    bool alignment_check; /* RFLAGS.AC, which lifts SMAP */
+};
+
+/*
+ * Translates a data access as the CPU would, and sets the accessed and dirty bits. On failure,
+ * `error_code` is the page fault's.
+ */
+MUST_CHECK bool guest_paging_access(const struct guest_memory *memory,
+                                    const struct guest_paging *paging, gva_t address,
+                                    struct guest_access access, gpa_t *result,
+                                    uint32_t *error_code);

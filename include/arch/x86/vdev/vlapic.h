@@ -1,0 +1,47 @@
+/*
+ * A vCPU's local APIC, in xAPIC and x2APIC mode. Its timer runs at the TSC's rate, and `now` is the
+ * TSC. Only the vCPU's own core calls these functions, unless it says otherwise.
+ */
+#pragma once
+
+#include "arch/x86/vdev/irq.h"
+
+struct vlapic {
+    uint64_t timer_deadline; /* when to call vlapic_timer_expire(), or NEVER */
+};
+
+/* A periodic timer fires at most once in `min_period` ticks, so that it cannot swamp the core. */
+void vlapic_power_on(struct vlapic *lapic, uint32_t id, uint64_t min_period);
+void vlapic_receive_init(struct vlapic *lapic);
+
+bool vlapic_is_enabled(const struct vlapic *lapic);    /* in IA32_APIC_BASE */
+bool vlapic_is_mapped(const struct vlapic *lapic);     /* enabled, and not in x2APIC mode */
+bool vlapic_passes_extint(const struct vlapic *lapic); /* the PIC's output reaches the vCPU */
+
+uint32_t vlapic_mmio_read(struct vlapic *lapic, unsigned offset, uint64_t now);
+void vlapic_mmio_write(struct vlapic *lapic, unsigned offset, uint32_t value, uint64_t now);
+
+/* IA32_APIC_BASE, IA32_TSC_DEADLINE and 0x800 to 0x8ff. False means #GP. */
+MUST_CHECK bool vlapic_msr_read(struct vlapic *lapic, uint32_t msr, uint64_t *value, uint64_t now);
+MUST_CHECK bool vlapic_msr_write(struct vlapic *lapic, uint32_t msr, uint64_t value, uint64_t now);
+
+unsigned vlapic_cr8(const struct vlapic *lapic);
+void vlapic_set_cr8(struct vlapic *lapic, unsigned priority);
+
+/* Any core may call these two. The first ignores the shorthand. */
+bool vlapic_is_addressed(const struct vlapic *lapic, const struct irq_message *message);
+void vlapic_request(struct vlapic *lapic, uint8_t vector, bool level_triggered);
+
+/* The vector that the APIC would deliver now, or -1. */
+int vlapic_pending(const struct vlapic *lapic);
+void vlapic_acknowledge(struct vlapic *lapic, uint8_t vector);
+void vlapic_end_of_interrupt(struct vlapic *lapic);
+
+/* Whether the next EOI can wait: one edge-triggered vector is in service, and none requested. */
+bool vlapic_eoi_can_wait(const struct vlapic *lapic);
+
+void vlapic_timer_expire(struct vlapic *lapic, uint64_t now);
+
+/* The APIC's owner provides these. */
+void vlapic_on_ipi(struct vlapic *sender, const struct irq_message *message);
+void vlapic_on_level_eoi(struct vlapic *lapic, uint8_t vector);

@@ -1,0 +1,56 @@
+/* tally.conf, as both the hypervisor and the tally tool read it. See docs/configuration.md. */
+#pragma once
+
+#include "core/lib/text.h"
+
+#define MAX_CORES        256
+#define MAX_VMS          64
+#define MAX_VM_VCPUS     254 /* each has an xAPIC ID */
+#define MAX_VM_NAME      31
+#define MAX_VM_MEMORY    (1000 * GIB)
+#define MAX_PATH_LENGTH  255
+#define MAX_CONFIG_BYTES (256 * KIB)
+
+enum config_vm_key {
+    VM_KEY_SECTION, /* the [vm NAME] line itself */
+    VM_KEY_KERNEL,
+    VM_KEY_INITRD,
+    VM_KEY_APPEND,
+    VM_KEY_DISK,
+    VM_KEY_MEMORY,
+    VM_KEY_CORES,
+    VM_KEY_COUNTERS,
+    VM_KEY_AUTOSTART,
+    VM_KEY_TELEMETRY,
+    VM_KEY_COUNT
+};
+
+struct config_vm {
+    const char *name;
+    const char *kernel, *initrd, *disk; /* with forward slashes; NULL if not given */
+    const char *append;                 /* "" if not given */
+    uint64_t memory;                    /* bytes, a multiple of LARGE_PAGE_BYTES */
+    unsigned vcpu_count;
+    uint8_t cores[MAX_VM_VCPUS]; /* the core of each vCPU, all different */
+    unsigned counters;
+    bool autostart;
+    bool telemetry;              /* the VM's own setting, or else the hypervisor's */
+    unsigned line[VM_KEY_COUNT]; /* where each key stands, or else the section's line */
+};
+
+struct config {
+    uint64_t interval_ms; /* 0: report only on request and when a VM stops */
+    bool telemetry;
+    bool mitigations;
+    uint16_t serial_port; /* an I/O port; 0 for auto */
+    uint32_t baud;
+    unsigned vm_count;
+    struct config_vm vms[MAX_VMS];
+};
+
+/*
+ * Parses `size` bytes in place: the strings in `config` point into `source`, which must have room
+ * for one more byte. An error reads "FILE_NAME:LINE: cause".
+ */
+MUST_CHECK bool config_parse(struct config *config, const char *file_name, char *source,
+                             size_t size, struct text *error);

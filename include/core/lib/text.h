@@ -1,0 +1,27 @@
+/* Formatting into a line of bounded length. */
+#pragma once
+
+#include <stdarg.h>
+
+#include "core/lib/base.h"
+
+#define TEXT_CAPACITY 400
+
+/* Empty when zeroed, and always terminated. What does not fit is cut off. */
+struct text {
+    size_t length;
+    char chars[TEXT_CAPACITY];
+};
+
+/* Appends as printf would. Knows %c %s %d %u %x, the flags - and 0, a width, .* and l or z. */
+void text_add(struct text *text, const char *format, ...) PRINTF(2);
+void text_add_list(struct text *text, const char *format, va_list arguments);
+
+/* Replaces the text and returns false, for `return text_fail(error, ...)`. */
+bool text_fail(struct text *text, const char *format, ...) PRINTF(2);
+
+static inline void text_clear(struct text *text)
+{
+    text->length = 0;
+    text->chars[0] = '\0';
+}

@@ -1,0 +1,38 @@
+# Tests, their guests and the linters.
+
+.PHONY: test quick unit guests
+
+# A unit test names the sources that it links in its first comment: /* Links: a.c b.c -lfoo */
+UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
+UNIT_CFLAGS := $(COMMON_CFLAGS) -D_GNU_SOURCE -O1 -fsanitize=address,undefined \
+	-fno-sanitize-recover=all -fno-strict-aliasing
+links = $(shell awk 'NR == 1 && !/Links:/ {exit} {print} /\*\// {exit}' $(1) | \
+	sed 's/Links://; s|/\*||; s|\*/||; s/^ \*//')
+
+$(BUILD)/unit/%: tests/unit/%.c $$(filter %.c,$$(call links,tests/unit/$$*.c)) $(HEADERS) \
+		$(wildcard tests/unit/*.h) | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(UNIT_CFLAGS) $< $(call links,$<) -lcmocka -o $@
+
+unit: $(UNIT_TESTS)
+	@set -e; for test in $^; do $$test; done
+
+LINUX_GUESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/guests/linux/*.c))
+
+$(BUILD)/guests/linux/%: tests/guests/linux/%.c $(wildcard tests/guests/linux/*.h) | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(COMMON_CFLAGS) -D_GNU_SOURCE -O2 -static $< -o $@
+
+guests: $(LINUX_GUESTS)
+
+-include tests/guests/guests.mk
+-include tests/bench/bench.mk
+
+PYTEST := TALLY_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -n $(shell nproc) tests/system
+
+test: all unit guests
+	$(BUILD)/lab/lab setup qemu-amd
+	$(PYTEST)
+
+quick: all unit guests
+	$(PYTEST) -m quick
