@@ -54,3 +54,15 @@ struct config {
  */
 MUST_CHECK bool config_parse(struct config *config, const char *file_name, char *source,
                              size_t size, struct text *error);
+
+/* Overrides a [hypervisor] key of a parsed configuration. An error gives the cause alone. */
+MUST_CHECK bool config_override(struct config *config, const char *key, const char *value,
+                                struct text *error);
+
+/* The key's name in the file. VM_KEY_SECTION has none. */
+const char *config_vm_key_name(enum config_vm_key key);
+
+static inline bool config_vm_has(const struct config_vm *vm, enum config_vm_key key)
+{
+    return vm->line[key] != vm->line[VM_KEY_SECTION];
+}

@@ -1,0 +1,284 @@
+/* What the sections and keys of tally.conf mean. */
+#include "core/lib/config.h"
+
+#include "core/lib/config_syntax.h"
+#include "core/lib/config_value.h"
+#include "core/lib/string.h"
+
+#define DEFAULT_INTERVAL_MS 5000
+#define DEFAULT_BAUD        115200
+#define DEFAULT_MEMORY      (256 * MIB)
+#define SHOWN_LENGTH        60 /* of the user's words in a message */
+
+enum hypervisor_key {
+    KEY_NONE,
+    KEY_INTERVAL,
+    KEY_TELEMETRY,
+    KEY_MITIGATIONS,
+    KEY_SERIAL,
+    KEY_BAUD,
+    KEY_COUNT
+};
+
+/* In both kinds of section, key 0 has no name and stands for "none". */
+struct section {
+    const char *title;
+    unsigned key_count;
+    const char *keys[VM_KEY_COUNT];
+};
+
+static const struct section hypervisor_section = {
+    .title = "[hypervisor]",
+    .key_count = KEY_COUNT,
+    .keys[KEY_INTERVAL] = "interval",
+    .keys[KEY_TELEMETRY] = "telemetry",
+    .keys[KEY_MITIGATIONS] = "mitigations",
+    .keys[KEY_SERIAL] = "serial",
+    .keys[KEY_BAUD] = "baud",
+};
+
+static const struct section vm_section = {
+    .title = "[vm NAME]",
+    .key_count = VM_KEY_COUNT,
+    .keys[VM_KEY_KERNEL] = "kernel",
+    .keys[VM_KEY_INITRD] = "initrd",
+    .keys[VM_KEY_APPEND] = "append",
+    .keys[VM_KEY_DISK] = "disk",
+    .keys[VM_KEY_MEMORY] = "memory",
+    .keys[VM_KEY_CORES] = "cores",
+    .keys[VM_KEY_COUNTERS] = "counters",
+    .keys[VM_KEY_AUTOSTART] = "autostart",
+    .keys[VM_KEY_TELEMETRY] = "telemetry",
+};
+
+struct parser {
+    struct config *config;
+    struct config_reader reader;
+    const struct section *section; /* NULL before the first */
+    unsigned hypervisor_lines[KEY_COUNT];
+    struct text cause;
+};
+
+const char *config_vm_key_name(enum config_vm_key key)
+{
+    return vm_section.keys[key];
+}
+
+static unsigned section_nearest_key(const struct section *section, const char *word)
+{
+    unsigned nearest = 1;
+
+    for (unsigned key = 2; key < section->key_count; key++)
+        if (config_word_distance(word, section->keys[key]) <
+            config_word_distance(word, section->keys[nearest]))
+            nearest = key;
+    return nearest;
+}
+
+static bool section_has_key(const struct section *section, const char *word)
+{
+    return config_same_word(word, section->keys[section_nearest_key(section, word)]);
+}
+
+static bool section_find_key(const struct section *section, const char *word, unsigned *key,
+                             struct text *cause)
+{
+    const struct section *other = section == &vm_section ? &hypervisor_section : &vm_section;
+
+    *key = section_nearest_key(section, word);
+    if (config_same_word(word, section->keys[*key]))
+        return true;
+    if (section_has_key(other, word))
+        return text_fail(cause, "the key '%s' belongs under %s", word, other->title);
+    return text_fail(cause, "unknown key '%.*s'; the nearest is '%s'", SHOWN_LENGTH, word,
+                     section->keys[*key]);
+}
+
+static bool read_mitigations(const char *value, bool *on, struct text *cause)
+{
+    *on = true;
+    return config_same_word(value, "auto") || config_read_switch(value, on, cause) ||
+           text_fail(cause, "expected auto or off");
+}
+
+static bool read_counters(const char *value, unsigned *counters, struct text *cause)
+{
+    if (!config_read_number(value, 0, UINT8_MAX, counters, cause))
+        return false;
+    return !*counters || text_fail(cause, "lending counters to a guest is not supported yet");
+}
+
+static bool hypervisor_set(struct config *config, enum hypervisor_key key, const char *value,
+                           struct text *cause)
+{
+    switch (key) {
+    case KEY_INTERVAL:
+        return config_read_duration(value, &config->interval_ms, cause);
+    case KEY_TELEMETRY:
+        return config_read_switch(value, &config->telemetry, cause);
+    case KEY_MITIGATIONS:
+        return read_mitigations(value, &config->mitigations, cause);
+    case KEY_SERIAL:
+        return config_read_serial(value, &config->serial_port, cause);
+    default:
+        return config_read_baud(value, &config->baud, cause);
+    }
+}
+
+static bool vm_set(struct config_vm *vm, enum config_vm_key key, char *value, struct text *cause)
+{
+    switch (key) {
+    case VM_KEY_KERNEL:
+        return config_read_path(value, &vm->kernel, cause);
+    case VM_KEY_INITRD:
+        return config_read_path(value, &vm->initrd, cause);
+    case VM_KEY_DISK:
+        return config_read_path(value, &vm->disk, cause);
+    case VM_KEY_MEMORY:
+        return config_read_memory(value, &vm->memory, cause);
+    case VM_KEY_CORES:
+        return config_read_cores(value, vm, cause);
+    case VM_KEY_COUNTERS:
+        return read_counters(value, &vm->counters, cause);
+    case VM_KEY_AUTOSTART:
+        return config_read_switch(value, &vm->autostart, cause);
+    case VM_KEY_TELEMETRY:
+        return config_read_switch(value, &vm->telemetry, cause);
+    default:
+        vm->append = value;
+        return true;
+    }
+}
+
+static bool parse_setting(struct parser *parser, const struct config_line *line)
+{
+    struct config *config = parser->config;
+    struct config_vm *vm =
+        parser->section == &vm_section ? &config->vms[config->vm_count - 1] : NULL;
+    unsigned key, *lines = vm ? vm->line : parser->hypervisor_lines;
+    struct text cause = {0};
+
+    if (!parser->section)
+        return text_fail(&parser->cause, "'%.*s' comes before any [hypervisor] or [vm NAME] line",
+                         SHOWN_LENGTH, line->word);
+    if (!section_find_key(parser->section, line->word, &key, &parser->cause))
+        return false;
+    if (lines[key] != lines[0])
+        return text_fail(&parser->cause, "duplicate key '%s'; it is already set on line %u",
+                         parser->section->keys[key], lines[key]);
+    lines[key] = parser->reader.line;
+    if (vm ? vm_set(vm, key, line->value, &cause)
+           : hypervisor_set(config, key, line->value, &cause))
+        return true;
+    return text_fail(&parser->cause, "%s = %.*s: %s", parser->section->keys[key], SHOWN_LENGTH,
+                     *line->value ? line->value : "\"\"", cause.chars);
+}
+
+static bool is_name_character(char c)
+{
+    return (config_lower(c) >= 'a' && config_lower(c) <= 'z') || config_is_digit(c) || c == '-' ||
+           c == '_' || c == '.';
+}
+
+/* A name starts the VM's lines on the console, so it must not pass for anybody else's. */
+static bool check_vm_name(const struct config *config, const char *name, struct text *cause)
+{
+    if (!*name)
+        return text_fail(cause, "a VM needs a name, as in [vm web]");
+    if (strlen(name) > MAX_VM_NAME)
+        return text_fail(cause, "the limit for a VM's name is %u characters", MAX_VM_NAME);
+    for (const char *at = name; *at; at++)
+        if (!is_name_character(*at))
+            return text_fail(cause, "the name '%s' may have only letters, digits, -, _ and .",
+                             name);
+    if (config_same_word(name, "tally"))
+        return text_fail(cause, "the name '%s' is reserved for the hypervisor", name);
+    for (unsigned i = 0; i < config->vm_count; i++)
+        if (config_same_word(name, config->vms[i].name))
+            return text_fail(cause, "duplicate VM name '%s'; it is already used on line %u", name,
+                             config->vms[i].line[VM_KEY_SECTION]);
+    return true;
+}
+
+static bool add_vm(struct parser *parser, const char *name)
+{
+    struct config *config = parser->config;
+    struct config_vm *vm;
+
+    if (!check_vm_name(config, name, &parser->cause))
+        return false;
+    if (config->vm_count == MAX_VMS)
+        return text_fail(&parser->cause, "the limit is %u VMs", MAX_VMS);
+    vm = &config->vms[config->vm_count++];
+    *vm = (struct config_vm){
+        .name = name, .append = "", .memory = DEFAULT_MEMORY, .vcpu_count = 1, .autostart = true};
+    for (unsigned key = 0; key < VM_KEY_COUNT; key++)
+        vm->line[key] = parser->reader.line;
+    return true;
+}
+
+static bool parse_section(struct parser *parser, const struct config_line *line)
+{
+    if (config_same_word(line->word, "vm")) {
+        parser->section = &vm_section;
+        return add_vm(parser, line->value);
+    }
+    parser->section = &hypervisor_section;
+    if (config_same_word(line->word, "hypervisor") && !*line->value)
+        return true;
+    return text_fail(&parser->cause, "unknown section [%.*s%s%.*s]; expected %s or %s",
+                     SHOWN_LENGTH, line->word, *line->value ? " " : "", SHOWN_LENGTH, line->value,
+                     hypervisor_section.title, vm_section.title);
+}
+
+static bool parse_lines(struct parser *parser)
+{
+    while (parser->reader.next < parser->reader.end) {
+        struct config_line line;
+
+        if (!config_reader_next(&parser->reader, &line, &parser->cause) ||
+            (line.kind == CONFIG_SECTION && !parse_section(parser, &line)) ||
+            (line.kind == CONFIG_SETTING && !parse_setting(parser, &line)))
+            return false;
+    }
+    return parser->config->vm_count ||
+           text_fail(&parser->cause, "there is no VM; add a [vm NAME] section with a kernel");
+}
+
+static void inherit_telemetry(struct config *config)
+{
+    for (unsigned i = 0; i < config->vm_count; i++)
+        if (!config_vm_has(&config->vms[i], VM_KEY_TELEMETRY))
+            config->vms[i].telemetry = config->telemetry;
+}
+
+bool config_parse(struct config *config, const char *file_name, char *source, size_t size,
+                  struct text *error)
+{
+    struct parser parser = {.config = config};
+
+    memset(config, 0, sizeof(*config));
+    config->interval_ms = DEFAULT_INTERVAL_MS;
+    config->telemetry = config->mitigations = true;
+    config->baud = DEFAULT_BAUD;
+    if (!config_reader_init(&parser.reader, source, size, &parser.cause) || !parse_lines(&parser))
+        return text_fail(error, "%s:%u: %s", file_name, GREATER(parser.reader.line, 1),
+                         parser.cause.chars);
+    for (const struct config_vm *vm = config->vms; vm < config->vms + config->vm_count; vm++)
+        if (!vm->kernel)
+            return text_fail(error, "%s:%u: vm %s has no kernel", file_name,
+                             vm->line[VM_KEY_SECTION], vm->name);
+    inherit_telemetry(config);
+    return true;
+}
+
+bool config_override(struct config *config, const char *key, const char *value, struct text *error)
+{
+    unsigned found;
+
+    if (!section_find_key(&hypervisor_section, key, &found, error) ||
+        !hypervisor_set(config, found, value, error))
+        return false;
+    inherit_telemetry(config);
+    return true;
+}

@@ -1,0 +1,246 @@
+#include "core/lib/config_value.h"
+
+#include "core/lib/config_syntax.h"
+#include "core/lib/string.h"
+
+#define SECOND_MS       1000UL
+#define MINUTE_MS       (60 * SECOND_MS)
+#define HOUR_MS         (60 * MINUTE_MS)
+#define MAX_INTERVAL_MS (24 * HOUR_MS)
+
+#define UART_TOP_BAUD   115200 /* a 16550's rate is this, divided by a whole number */
+#define UART_LEAST_BAUD 50
+#define UART_LAST_PORT  0xfff8
+
+#define TOO_LARGE    BIT(50) /* above every limit, and far from overflow */
+#define MAX_DECIMALS 1000000 /* as a denominator */
+
+struct word {
+    const char *name;
+    uint64_t value;
+};
+
+static const struct word switches[] = {
+    {"on", true},  {"yes", true},    {"true", true}, {"1", true}, {"off", false},
+    {"no", false}, {"false", false}, {"0", false},   {0},
+};
+
+static const struct word size_units[] = {
+    {"k", KIB},   {"kb", KIB}, {"kib", KIB}, {"m", MIB},   {"mb", MIB},
+    {"mib", MIB}, {"g", GIB},  {"gb", GIB},  {"gib", GIB}, {0},
+};
+
+static const struct word time_units[] = {
+    {"ms", 1},
+    {"s", SECOND_MS},
+    {"sec", SECOND_MS},
+    {"m", MINUTE_MS},
+    {"min", MINUTE_MS},
+    {"h", HOUR_MS},
+    {0},
+};
+
+static const struct word serial_ports[] = {
+    {"auto", 0}, {"com1", 0x3f8}, {"com2", 0x2f8}, {"com3", 0x3e8}, {"com4", 0x2e8}, {0},
+};
+
+static const struct word *find_word(const struct word *words, const char *name)
+{
+    for (; words->name; words++)
+        if (config_same_word(name, words->name))
+            return words;
+    return NULL;
+}
+
+static void skip_space(const char **at)
+{
+    while (config_is_space(**at))
+        (*at)++;
+}
+
+/* Returns at least `base` for what is no digit. */
+static unsigned digit_value(char c, unsigned base)
+{
+    char letter = config_lower(c);
+
+    if (config_is_digit(c))
+        return (unsigned)(c - '0');
+    return letter >= 'a' && letter <= 'f' ? (unsigned)(letter - 'a') + 10 : base;
+}
+
+/* Stops growing at TOO_LARGE. Returns whether there was a digit. */
+static bool take_digits(const char **at, unsigned base, uint64_t *number)
+{
+    const char *start = *at;
+
+    for (*number = 0; digit_value(**at, base) < base; (*at)++)
+        *number = LESSER(*number * base + digit_value(**at, base), TOO_LARGE);
+    return *at != start;
+}
+
+/* A number such as 64 or 1.5, and one of `units`. A fraction of the result is rounded up. */
+static bool read_quantity(const char *at, const struct word *units, uint64_t *quantity)
+{
+    uint64_t whole, numerator = 0, denominator = 1;
+    const struct word *unit;
+
+    if (!take_digits(&at, 10, &whole))
+        return false;
+    if (*at == '.')
+        for (at++; config_is_digit(*at) && denominator < MAX_DECIMALS; at++, denominator *= 10)
+            numerator = numerator * 10 + digit_value(*at, 10);
+    skip_space(&at);
+    unit = find_word(units, at);
+    if (!unit)
+        return false;
+    *quantity = LESSER(whole, TOO_LARGE / unit->value) * unit->value +
+                (numerator * unit->value + denominator - 1) / denominator;
+    return true;
+}
+
+bool config_read_number(const char *value, unsigned least, unsigned most, unsigned *number,
+                        struct text *cause)
+{
+    uint64_t read;
+
+    if (!take_digits(&value, 10, &read) || *value || read < least || read > most)
+        return text_fail(cause, "expected a whole number from %u to %u", least, most);
+    *number = (unsigned)read;
+    return true;
+}
+
+bool config_read_switch(const char *value, bool *on, struct text *cause)
+{
+    const struct word *word = find_word(switches, value);
+
+    if (!word)
+        return text_fail(cause, "expected on, off, yes or no");
+    *on = word->value;
+    return true;
+}
+
+bool config_read_duration(const char *value, uint64_t *ms, struct text *cause)
+{
+    if (!strcmp(value, "0"))
+        *ms = 0;
+    else if (!read_quantity(value, time_units, ms))
+        return text_fail(cause, "expected a time with its unit, such as 500ms, 5s or 1m, or 0");
+    if (*ms > MAX_INTERVAL_MS)
+        return text_fail(cause, "the limit is %luh", MAX_INTERVAL_MS / HOUR_MS);
+    return true;
+}
+
+bool config_read_memory(const char *value, uint64_t *bytes, struct text *cause)
+{
+    if (!read_quantity(value, size_units, bytes))
+        return text_fail(cause, "expected a size with its unit, such as 64M or 1.5G");
+    if (*bytes < LARGE_PAGE_BYTES)
+        return text_fail(cause, "too little memory: the least is %luM", LARGE_PAGE_BYTES / MIB);
+    if (*bytes > MAX_VM_MEMORY)
+        return text_fail(cause, "the limit is %luG", MAX_VM_MEMORY / GIB);
+    *bytes = ALIGN_UP(*bytes, LARGE_PAGE_BYTES);
+    return true;
+}
+
+/* Digits alone could be meant as decimal, so they need the 0x. */
+static bool read_hex(const char *at, uint64_t *number)
+{
+    const char *decimal = at;
+
+    if (take_digits(&decimal, 10, number) && !*decimal)
+        return false;
+    if (at[0] == '0' && config_lower(at[1]) == 'x')
+        at += 2;
+    return take_digits(&at, 16, number) && !*at;
+}
+
+bool config_read_serial(const char *value, uint16_t *port, struct text *cause)
+{
+    const struct word *word = find_word(serial_ports, value);
+    uint64_t number;
+
+    if (word)
+        number = word->value;
+    else if (!read_hex(value, &number) || !number || number > UART_LAST_PORT)
+        return text_fail(cause, "expected auto, com1 to com4, or an I/O port such as 0x3f8");
+    *port = (uint16_t)number;
+    return true;
+}
+
+bool config_read_baud(const char *value, uint32_t *baud, struct text *cause)
+{
+    if (!config_read_number(value, UART_LEAST_BAUD, UART_TOP_BAUD, baud, cause) ||
+        UART_TOP_BAUD % *baud)
+        return text_fail(cause, "expected a rate that divides %u, such as 9600 or 57600",
+                         UART_TOP_BAUD);
+    return true;
+}
+
+static bool add_core(struct config_vm *vm, uint64_t core, struct text *cause)
+{
+    for (unsigned i = 0; i < vm->vcpu_count; i++)
+        if (vm->cores[i] == core)
+            return text_fail(cause, "core %lu is named twice", core);
+    if (vm->vcpu_count == MAX_VM_VCPUS)
+        return text_fail(cause, "the limit is %u vCPUs in a VM", MAX_VM_VCPUS);
+    vm->cores[vm->vcpu_count++] = (uint8_t)core;
+    return true;
+}
+
+static bool take_core(const char **at, uint64_t *core)
+{
+    bool found = take_digits(at, 10, core);
+
+    skip_space(at);
+    return found;
+}
+
+static bool take_mark(const char **at, char mark)
+{
+    if (**at != mark)
+        return false;
+    (*at)++;
+    skip_space(at);
+    return true;
+}
+
+static bool take_range(const char **at, uint64_t *first, uint64_t *last)
+{
+    if (!take_core(at, first))
+        return false;
+    *last = *first;
+    return !take_mark(at, '-') || take_core(at, last);
+}
+
+bool config_read_cores(const char *value, struct config_vm *vm, struct text *cause)
+{
+    vm->vcpu_count = 0;
+    do {
+        uint64_t first, last;
+
+        if (!take_range(&value, &first, &last))
+            return text_fail(cause, "expected core numbers, such as 2, 0-3 or 1, 3");
+        if (GREATER(first, last) >= MAX_CORES)
+            return text_fail(cause, "cores are numbered from 0 to at most %u", MAX_CORES - 1);
+        if (last < first)
+            return text_fail(cause, "the range %lu-%lu runs backwards", first, last);
+        for (uint64_t core = first; core <= last; core++)
+            if (!add_core(vm, core, cause))
+                return false;
+        take_mark(&value, ',');
+    } while (*value);
+    return true;
+}
+
+bool config_read_path(char *value, const char **path, struct text *cause)
+{
+    if (!*value)
+        return text_fail(cause, "expected a file's path");
+    if (strlen(value) > MAX_PATH_LENGTH)
+        return text_fail(cause, "the limit for a path is %u bytes", MAX_PATH_LENGTH);
+    *path = value;
+    for (; *value; value++)
+        if (*value == '\\')
+            *value = '/';
+    return true;
+}

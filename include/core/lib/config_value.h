@@ -1,0 +1,20 @@
+/* The kinds of value in tally.conf and in tally's options. On failure, `cause` says what fits. */
+#pragma once
+
+#include "core/lib/config.h"
+
+MUST_CHECK bool config_read_number(const char *value, unsigned least, unsigned most,
+                                   unsigned *number, struct text *cause);
+MUST_CHECK bool config_read_switch(const char *value, bool *on, struct text *cause);
+MUST_CHECK bool config_read_duration(const char *value, uint64_t *ms, struct text *cause);
+MUST_CHECK bool config_read_serial(const char *value, uint16_t *port, struct text *cause);
+MUST_CHECK bool config_read_baud(const char *value, uint32_t *baud, struct text *cause);
+
+/* Rounds up to a multiple of LARGE_PAGE_BYTES. */
+MUST_CHECK bool config_read_memory(const char *value, uint64_t *bytes, struct text *cause);
+
+/* Sets `cores` and `vcpu_count`. */
+MUST_CHECK bool config_read_cores(const char *value, struct config_vm *vm, struct text *cause);
+
+/* Turns backslashes into slashes, in place. */
+MUST_CHECK bool config_read_path(char *value, const char **path, struct text *cause);
