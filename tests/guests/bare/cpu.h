@@ -1,0 +1,107 @@
+/* Single instructions, and the names of what they touch. */
+#pragma once
+
+#include "core/lib/base.h"
+
+#define CPUID_FEATURES   1
+#define CPUID_STRUCTURED 7
+#define CPUID_XSAVE      0xd
+#define CPUID_HYPERVISOR 0x40000000
+#define CPUID_TIMING     0x40000010
+#define CPUID_EXTENDED   0x80000001
+
+#define FLAGS_TF    BIT(8)
+#define FLAGS_AC    BIT(18)
+#define CR0_AM      BIT(18)
+#define CR4_PCE     BIT(8)
+#define CR4_VMXE    BIT(13)
+#define CR4_OSXSAVE BIT(18)
+
+/* For control and debug registers. */
+#define READ_REGISTER(name)                                                                        \
+    ({                                                                                             \
+        uint64_t value_;                                                                           \
+        __asm__ volatile("mov %%" #name ", %0" : "=r"(value_));                                    \
+        value_;                                                                                    \
+    })
+#define WRITE_REGISTER(name, value)                                                                \
+    __asm__ volatile("mov %0, %%" #name : : "r"((uint64_t)(value)) : "memory")
+
+struct cpuid {
+    uint32_t eax, ebx, ecx, edx;
+};
+
+struct PACKED table_pointer {
+    uint16_t limit;
+    const void *base;
+};
+
+static inline struct cpuid cpuid(uint32_t leaf, uint32_t subleaf)
+{
+    struct cpuid answer;
+
+    __asm__ volatile("cpuid"
+                     : "=a"(answer.eax), "=b"(answer.ebx), "=c"(answer.ecx), "=d"(answer.edx)
+                     : "a"(leaf), "c"(subleaf));
+    return answer;
+}
+
+static inline uint64_t msr_read(uint32_t msr)
+{
+    uint32_t low, high;
+
+    __asm__ volatile("rdmsr" : "=a"(low), "=d"(high) : "c"(msr));
+    return (uint64_t)high << 32 | low;
+}
+
+static inline void msr_write(uint32_t msr, uint64_t value)
+{
+    __asm__ volatile("wrmsr" : : "c"(msr), "a"((uint32_t)value), "d"(value >> 32) : "memory");
+}
+
+static inline uint8_t port_read(uint16_t port)
+{
+    uint8_t value;
+
+    __asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
+    return value;
+}
+
+static inline void port_write(uint16_t port, uint8_t value)
+{
+    __asm__ volatile("outb %0, %1" : : "a"(value), "d"(port));
+}
+
+static inline void port_write16(uint16_t port, uint16_t value)
+{
+    __asm__ volatile("outw %0, %1" : : "a"(value), "d"(port));
+}
+
+static inline uint64_t tsc_read(void)
+{
+    return __builtin_ia32_rdtsc();
+}
+
+static inline void idt_load(const void *base, uint16_t limit)
+{
+    struct table_pointer pointer = {limit, base};
+
+    __asm__ volatile("lidt %0" : : "m"(pointer) : "memory");
+}
+
+/* Interrupts are off, except inside these two. */
+static inline void interrupts_take_pending(void)
+{
+    __asm__ volatile("sti; nop; cli" : : : "memory");
+}
+
+static inline void interrupts_wait(void)
+{
+    __asm__ volatile("sti; hlt; cli" : : : "memory");
+}
+
+/* The first 4 GiB are mapped one to one. */
+static inline void *physical(uint64_t address)
+{
+    return (void *)address; /* NOLINT(performance-no-int-to-ptr) */
+}

@@ -1,0 +1,69 @@
+/* Scenarios for the two exceptions that a hypervisor must intercept and hand back. */
+#include "runtime.h"
+
+#define DR6_CLEAR        0xffff0ff0
+#define DR7_ENABLE_1     BIT(2)
+#define DR7_WRITES_FOR_1 BIT(20)
+
+static volatile uint64_t watched[2];
+
+/* The trap comes after the instruction that follows POPF, and does not return. */
+#define STEP_OVER(instruction)                                                                     \
+    __asm__ volatile("movq $1f, %0; pushf; or %1, (%%rsp); popf\n" instruction "\n1: nop"          \
+                     : "=m"(expected_rip)                                                          \
+                     : "r"(flag), "a"(0)                                                           \
+                     : "rbx", "rcx", "rdx")
+
+static uint64_t expected_rip;
+
+static void do_step(uint64_t flag)
+{
+    STEP_OVER("nop");
+}
+
+static void do_step_over_exit(uint64_t flag)
+{
+    STEP_OVER("cpuid");
+}
+
+static void do_write_watched(uint64_t value)
+{
+    __asm__ volatile("movq $1f, %0; mov %2, %1; 1: nop"
+                     : "=m"(expected_rip), "=m"(watched[0])
+                     : "r"(value));
+}
+
+static void try_debug_trap(const char *key, void (*action)(uint64_t), uint64_t argument)
+{
+    struct trap trap;
+
+    WRITE_REGISTER(dr6, DR6_CLEAR);
+    trap = attempt(action, argument);
+    say_outcome(key, trap);
+    say("%s_dr6=%lu", key, READ_REGISTER(dr6));
+    say("%s_overshoot=%ld", key, (int64_t)(trap.rip - expected_rip));
+}
+
+SCENARIO(debug)
+{
+    try_debug_trap("step", do_step, FLAGS_TF);
+    try_debug_trap("step_over_exit", do_step_over_exit, FLAGS_TF);
+    WRITE_REGISTER(dr1, watched);
+    WRITE_REGISTER(dr7, DR7_ENABLE_1 | DR7_WRITES_FOR_1);
+    try_debug_trap("watch", do_write_watched, 1);
+    WRITE_REGISTER(dr7, 0);
+}
+
+static void do_misaligned_read(uint64_t flag)
+{
+    __asm__ volatile("pushf; or %0, (%%rsp); popf; mov 1(%1), %%eax"
+                     :
+                     : "r"(flag), "r"(watched)
+                     : "rax");
+}
+
+SCENARIO(alignment)
+{
+    WRITE_REGISTER(cr0, READ_REGISTER(cr0) | CR0_AM);
+    say_outcome("misaligned", attempt_in_ring3(do_misaligned_read, FLAGS_AC));
+}

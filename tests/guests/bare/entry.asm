@@ -1,0 +1,139 @@
+; The way from Multiboot into 64-bit C, and into and out of interrupts and ring 3.
+
+%include "x86.inc"
+
+MAPPED_GIB       equ 4
+STACK_BYTES      equ 4 * PAGE_BYTES
+VECTOR_COUNT     equ 256
+STUB_BYTES       equ 16
+VECTOR_NO_FAULT  equ 0x80
+HAS_ERROR_CODE   equ 1 << 8 | 0x1f << 10 | 1 << 17 | 1 << 21
+
+extern guest_main, trap_handle, image_start, image_file_end, image_end
+global start, gdt, page_directories, trap_stubs, attempt_call, attempt_abandon
+
+section .multiboot progbits alloc exec align=4
+header:
+%ifdef FORMAT_flat
+    multiboot_header MULTIBOOT_WANT_MEMORY | MULTIBOOT_HAS_ADDRESSES
+    dd header, image_start, image_file_end, image_end, start
+%else
+    multiboot_header MULTIBOOT_WANT_MEMORY
+%endif
+
+section .text
+bits 32
+start:
+    mov edi, eax
+    mov esi, ebx
+    lgdt [gdt_pointer]
+    mov eax, CR4_PAE
+    mov cr4, eax
+    mov eax, pml4
+    mov cr3, eax
+    mov ecx, MSR_EFER
+    rdmsr
+    or eax, EFER_LME
+    wrmsr
+    mov eax, cr0
+    or eax, CR0_PG
+    mov cr0, eax
+    jmp KERNEL_CS:.long_mode
+bits 64
+.long_mode:
+    mov eax, KERNEL_DS
+    mov ss, eax
+    mov ds, eax
+    mov es, eax
+    mov esp, kernel_stack
+    mov esi, esi
+    xor ebp, ebp
+    call guest_main
+
+%macro push_all 1-*
+    %rep %0
+        push %1
+        %rotate 1
+    %endrep
+%endmacro
+
+%macro pop_all 1-*
+    %rep %0
+        %rotate -1
+        pop %1
+    %endrep
+%endmacro
+
+align STUB_BYTES
+trap_stubs:
+%assign vector 0
+%rep VECTOR_COUNT
+    %if vector >= 32 || !(HAS_ERROR_CODE >> vector & 1)
+        push 0
+    %endif
+    push vector
+    jmp trap_entry
+    align STUB_BYTES
+    %assign vector vector + 1
+%endrep
+
+trap_entry:
+    push_all rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    lea rdi, [rsp + 9 * 8]
+    cld
+    call trap_handle
+    pop_all rax, rcx, rdx, rsi, rdi, r8, r9, r10, r11
+    add rsp, 2 * 8
+    iretq
+
+; void attempt_call(argument, action, bool in_ring3) returns through attempt_abandon.
+attempt_call:
+    push_all rbx, rbp, r12, r13, r14, r15
+    pushfq
+    mov [attempt_stack], rsp
+    test dl, dl
+    jz .run
+    push_all USER_DS, user_stack, FLAGS_FIXED | FLAGS_IOPL3, USER_CS, .run
+    iretq
+.run:
+    call rsi
+    int VECTOR_NO_FAULT
+
+attempt_abandon:
+    mov rsp, [attempt_stack]
+    popfq
+    pop_all rbx, rbp, r12, r13, r14, r15
+    ret
+
+section .data align=PAGE_BYTES
+pml4:
+    dq pdpt + PAGE_OPEN
+    align PAGE_BYTES, db 0
+pdpt:
+%assign gib 0
+%rep MAPPED_GIB
+    dq page_directories + gib * PAGE_BYTES + PAGE_OPEN
+    %assign gib gib + 1
+%endrep
+    align PAGE_BYTES, db 0
+page_directories:
+%assign page 0
+%rep MAPPED_GIB * 512
+    dq page * LARGE_PAGE_BYTES + PAGE_LARGE + PAGE_OPEN
+    %assign page page + 1
+%endrep
+
+gdt:
+    flat_descriptors
+    dq 0, 0 ; for the TSS
+gdt_pointer:
+    dw $ - gdt - 1
+    dd gdt
+
+section .bss align=16
+    resb STACK_BYTES
+kernel_stack:
+    resb STACK_BYTES
+user_stack:
+attempt_stack:
+    resq 1

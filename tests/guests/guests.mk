@@ -1,0 +1,32 @@
+# The guests that need no operating system.
+
+GUESTS := $(BUILD)/guests
+GUEST_NASM := nasm -Werror -Itests/guests -Itests/guests/counted
+
+guests: $(GUESTS)/counted.bin $(GUESTS)/bare.elf $(GUESTS)/bare.bin
+
+$(GUESTS)/counted.bin: tests/guests/counted/counted.asm tests/guests/x86.inc \
+		$(wildcard tests/guests/counted/*.inc) | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(GUEST_NASM) -f bin $< -o $@
+
+BARE_SOURCES := $(wildcard tests/guests/bare/*.c) core/lib/text.c core/lib/string.c
+BARE_CFLAGS := $(COMMON_CFLAGS) -O2 -ffreestanding -fno-pie -mgeneral-regs-only -mno-red-zone \
+	-fno-stack-protector -fno-strict-aliasing -fno-asynchronous-unwind-tables -fcf-protection=none \
+	-fno-omit-frame-pointer --param=min-pagesize=0
+
+$(GUESTS)/entry-%.o: tests/guests/bare/entry.asm tests/guests/x86.inc | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(GUEST_NASM) -f elf64 -DFORMAT_$* $< -o $@
+
+$(GUESTS)/bare-%.elf64: $(GUESTS)/entry-%.o $(BARE_SOURCES) tests/guests/bare/bare.lds \
+		$(wildcard tests/guests/bare/*.h) $(wildcard include/core/lib/*.h)
+	$(CC) $(BARE_CFLAGS) -nostdlib -static -no-pie -T tests/guests/bare/bare.lds \
+		-Wl,-n,-z,noexecstack,--build-id=none,--no-warn-rwx-segments $< $(BARE_SOURCES) -o $@
+
+# Multiboot 1 knows only 32-bit ELF files.
+$(GUESTS)/bare.elf: $(GUESTS)/bare-elf.elf64
+	objcopy -O elf32-i386 $< $@
+
+$(GUESTS)/bare.bin: $(GUESTS)/bare-flat.elf64
+	objcopy -O binary $< $@
