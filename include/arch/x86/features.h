@@ -14,9 +14,10 @@
 #define CPUID_LEAF_XSAVE             0xdU
 #define CPUID_LEAF_TSC               0x15U
 #define CPUID_LEAF_FREQUENCY         0x16U
-#define CPUID_LEAF_TLBS              0x18U
 #define CPUID_LEAF_HYBRID            0x1aU
 #define CPUID_LEAF_HYPERVISOR        0x40000000U
+#define CPUID_LEAF_KVM_FEATURES      0x40000001U
+#define CPUID_LEAF_TIMING            0x40000010U
 #define CPUID_LEAF_EXTENDED          0x80000000U
 #define CPUID_LEAF_EXTENDED_FEATURES 0x80000001U
 #define CPUID_LEAF_BRAND_FIRST       0x80000002U
@@ -159,13 +160,6 @@
 #define CPUID_7_1_EDX_AVX_VNNI_INT16 BIT(10)
 #define CPUID_7_1_EDX_PREFETCHI      BIT(14)
 
-#define CPUID_7_2_EDX_PSFD       BIT(0)
-#define CPUID_7_2_EDX_IPRED_CTRL BIT(1)
-#define CPUID_7_2_EDX_RRSBA_CTRL BIT(2)
-#define CPUID_7_2_EDX_DDPD_U     BIT(3)
-#define CPUID_7_2_EDX_BHI_CTRL   BIT(4)
-#define CPUID_7_2_EDX_MCDT_NO    BIT(5)
-
 #define CPUID_D_1_EAX_XSAVEOPT BIT(0)
 #define CPUID_D_1_EAX_XSAVEC   BIT(1)
 #define CPUID_D_1_EAX_XGETBV1  BIT(2)
@@ -212,7 +206,6 @@
 #define CPUID_80000008_EBX_SSBD                 BIT(24)
 #define CPUID_80000008_EBX_VIRT_SSBD            BIT(25)
 #define CPUID_80000008_EBX_SSB_NO               BIT(26)
-#define CPUID_80000008_EBX_PSFD                 BIT(28)
 #define CPUID_80000008_EBX_BTC_NO               BIT(29)
 #define CPUID_80000008_EBX_IBPB_RET             BIT(30)
 
@@ -223,7 +216,6 @@
 #define CPUID_80000021_EAX_AUTOIBRS                  BIT(8)
 #define CPUID_80000021_EAX_FSRS                      BIT(10)
 #define CPUID_80000021_EAX_FSRC                      BIT(11)
-#define CPUID_80000021_EAX_SBPB                      BIT(27)
 #define CPUID_80000021_EAX_IBPB_BRTYPE               BIT(28)
 #define CPUID_80000021_EAX_SRSO_NO                   BIT(29)
 

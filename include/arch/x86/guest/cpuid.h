@@ -21,9 +21,25 @@ struct cpuid_entry {
     bool varies; /* with the subleaf or the guest's state: ask cpuid_table_answer() */
 };
 
+/* A leaf's top two bits choose its range: basic, hypervisor, extended or unused. */
+#define CPUID_RANGE_SHIFT  30
+#define CPUID_RANGES       4
+#define CPUID_RANGE_LEAVES 0x22
+
+struct cpuid_range {
+    uint32_t count;
+    struct cpuid_entry entries[CPUID_RANGE_LEAVES];
+};
+
 struct cpuid_table {
-    uint64_t xcr0_allowed; /* 0 without XSAVE */
-    struct cpuid_entry entries[1];
+    struct cpuid_range ranges[CPUID_RANGES];
+    struct cpuid_entry beyond; /* stands for every leaf past the end of its range */
+    struct cpuid_regs tally;   /* TALLY_CPUID_LEAF, which lies beyond KVM's leaves */
+    uint64_t xcr0_allowed;     /* 0 without XSAVE */
+    bool amd;                  /* follows AMD's manual where the vendors differ */
+
+    /* By subleaf. */
+    struct cpuid_regs caches[8], structured[2], topology[2], xsave[8];
 };
 
 /* Run this on the vCPU's own core. */
@@ -33,8 +49,10 @@ void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *pol
 static inline const struct cpuid_entry *cpuid_table_find(const struct cpuid_table *table,
                                                          uint32_t leaf)
 {
-    (void)leaf;
-    return table->entries;
+    const struct cpuid_range *range = &table->ranges[leaf >> CPUID_RANGE_SHIFT];
+    uint32_t index = leaf & BITS(CPUID_RANGE_SHIFT - 1, 0);
+
+    return LIKELY(index < range->count) ? &range->entries[index] : &table->beyond;
 }
 
 struct cpuid_regs cpuid_table_answer(const struct cpuid_table *table, uint32_t leaf,

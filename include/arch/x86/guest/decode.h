@@ -48,6 +48,16 @@ struct instruction_bytes {
     enum code_size code_size;
 };
 
+#define REX_B BIT(0)
+#define REX_R BIT(2)
+#define REX_W BIT(3)
+
+#define OPCODE_ESCAPE 0x0f
+
+#define MODRM_MOD(modrm) ((unsigned)FIELD(modrm, 7, 6))
+#define MODRM_REG(modrm) ((unsigned)FIELD(modrm, 5, 3))
+#define MODRM_RM(modrm)  ((unsigned)FIELD(modrm, 2, 0))
+
 struct prefixes {
     unsigned length;
     unsigned operand_bytes, address_bytes;
@@ -59,6 +69,7 @@ struct prefixes {
 /* Not zero for each byte that is a prefix in 64-bit code. No intercepted opcode starts with one. */
 extern const uint8_t decode_is_prefix[256];
 
+/* Fails unless an opcode byte follows them. */
 MUST_CHECK bool decode_prefixes(const struct instruction_bytes *code, struct prefixes *prefixes);
 
 struct control_move {

@@ -7,7 +7,10 @@ struct guest_paging {
     uint64_t cr0, cr3, cr4, efer;
 };
 
-/* Where an address leads, or NULL if not to RAM. Checks no permissions and changes nothing. */
+/*
+ * Where a canonical address leads, or NULL if not to RAM. Checks no permissions and changes
+ * nothing. RAM comes in whole pages, so the rest of the page can be read too.
+ */
 const uint8_t *guest_paging_peek(const struct guest_memory *memory,
                                  const struct guest_paging *paging, gva_t address);
 

@@ -1,0 +1,52 @@
+/* An instruction with one memory operand, as mmio_emulate() needs to know it. */
+#pragma once
+
+#include "arch/x86/guest/decode.h"
+
+enum mmio_operation {
+    /* These eight, and the four bit tests, are in the order of their encodings. */
+    MMIO_ADD,
+    MMIO_OR,
+    MMIO_ADC,
+    MMIO_SBB,
+    MMIO_AND,
+    MMIO_SUB,
+    MMIO_XOR,
+    MMIO_CMP,
+    MMIO_BT,
+    MMIO_BTS,
+    MMIO_BTR,
+    MMIO_BTC,
+    MMIO_TEST,
+    MMIO_NOT,
+    MMIO_NEG,
+    MMIO_INC,
+    MMIO_DEC,
+    MMIO_MOV,
+    MMIO_MOVSX,
+    MMIO_XCHG,
+};
+
+struct mmio_instruction {
+    unsigned length;
+    enum mmio_operation operation;
+    unsigned memory_bytes;
+    bool to_register; /* the register is the destination, and memory the source */
+
+    /* The other operand: an immediate, or else a register. */
+    bool has_immediate;
+    uint64_t immediate; /* sign-extended */
+    enum gpr gpr;
+    unsigned gpr_bytes;
+    bool high_byte; /* AH, CH, DH or BH */
+};
+
+MUST_CHECK bool mmio_decode(const struct instruction_bytes *code,
+                            struct mmio_instruction *instruction);
+
+static inline uint64_t sign_extend(uint64_t value, unsigned bytes)
+{
+    unsigned spare_bits = 64 - 8 * bytes;
+
+    return (uint64_t)((int64_t)(value << spare_bits) >> spare_bits);
+}

@@ -1,0 +1,28 @@
+/* For a guest's kernel or programs: how to recognise Tallyvisor. Needs no other header of ours. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/*
+ * This leaf returns the highest of Tallyvisor's leaves in EAX, and the signature in EBX, ECX and
+ * EDX. Leaf 0x40000000 has KVM's signature, so that stock kernels find the paravirtual clock.
+ */
+#define TALLY_CPUID_LEAF      0x40000100U
+#define TALLY_CPUID_SIGNATURE "Tallyvisor\0\0"
+
+/* Works at any privilege level, in 32-bit and 64-bit code, and on bare metal. */
+static inline bool tally_is_present(void)
+{
+    uint32_t highest_leaf;
+    uint32_t signature[3];
+
+    __asm__ __volatile__("cpuid"
+                         : "=a"(highest_leaf), "=b"(signature[0]), "=c"(signature[1]),
+                           "=d"(signature[2])
+                         : "a"(TALLY_CPUID_LEAF), "c"(0));
+    for (unsigned i = 0; i < sizeof(signature); i++)
+        if (((const char *)signature)[i] != TALLY_CPUID_SIGNATURE[i])
+            return false;
+    return highest_leaf >= TALLY_CPUID_LEAF;
+}
