@@ -128,47 +128,62 @@ static ALWAYS_INLINE bool is_ram(const struct guest_memory *memory, gpa_t addres
            (address >= GUEST_HOLE_END && address < memory->high_end);
 }
 
-/* Replaces an entry by the one for `address` in the table that it points to. */
-static ALWAYS_INLINE bool peek_descend(const struct guest_memory *memory, uint64_t *entry,
-                                       gva_t address, unsigned shift)
+/* Keeps a value in its register: the compiler can neither load it again nor rebuild it. */
+static ALWAYS_INLINE uint64_t pinned(uint64_t value)
 {
-    gpa_t slot =
-        (*entry & PTE_ADDRESS) + (address >> shift & BITS(INDEX_BITS - 1, 0)) * sizeof(*entry);
+    __asm__("" : "+r"(value));
+    return value;
+}
 
-    if (!is_ram(memory, slot))
-        return false;
-    *entry = *(const volatile uint64_t *)(memory->base + slot);
-    return LIKELY(*entry & PTE_PRESENT);
+static ALWAYS_INLINE uint64_t peek_entry(const struct guest_memory *memory, gpa_t table,
+                                         gva_t address, unsigned shift)
+{
+    gpa_t slot = table + (address >> shift & BITS(INDEX_BITS - 1, 0)) * sizeof(uint64_t);
+
+    return is_ram(memory, slot) ? pinned(*(const uint64_t *)(memory->base + slot)) : 0;
+}
+
+/* Present and not large, in one test. */
+static ALWAYS_INLINE bool is_table(uint64_t entry)
+{
+    return LIKELY(!((entry - PTE_PRESENT) & (PTE_PRESENT | PTE_LARGE)));
 }
 
 static ALWAYS_INLINE const uint8_t *peek_page(const struct guest_memory *memory, uint64_t entry,
-                                              gva_t address, unsigned shift)
+                                              uint64_t address_bits, uint64_t offset)
 {
-    gpa_t result = ALIGN_DOWN(entry & PTE_ADDRESS, BIT(shift)) | (address & BITS(shift - 1, 0));
+    gpa_t result = (entry & address_bits) | offset;
 
-    return is_ram(memory, result) ? memory->base + result : NULL;
+    return LIKELY(entry & PTE_PRESENT) && is_ram(memory, result) ? memory->base + result : NULL;
+}
+
+static ALWAYS_INLINE const uint8_t *peek_large_page(const struct guest_memory *memory,
+                                                    uint64_t entry, gva_t address, unsigned shift)
+{
+    return peek_page(memory, entry, ALIGN_DOWN(PTE_ADDRESS, BIT(shift)),
+                     address & BITS(shift - 1, 0));
 }
 
 /* Without next-RIP save every exit comes here, so the four levels are written out. */
 const uint8_t *guest_paging_peek(const struct guest_memory *memory,
                                  const struct guest_paging *paging, gva_t address)
 {
-    uint64_t entry = paging->cr3;
+    uint64_t address_bits = pinned(PTE_ADDRESS);
+    uint64_t entry;
 
     if (UNLIKELY(!(paging->efer & EFER_LMA)))
         return peek_any_mode(memory, paging, address);
-    if (!peek_descend(memory, &entry, address, TOP_SHIFT) ||
-        !peek_descend(memory, &entry, address, POINTERS_SHIFT))
+    entry = peek_entry(memory, paging->cr3 & address_bits, address, TOP_SHIFT);
+    if (UNLIKELY(!(entry & PTE_PRESENT)))
         return NULL;
-    if (UNLIKELY(entry & PTE_LARGE))
-        return peek_page(memory, entry, address, POINTERS_SHIFT);
-    if (!peek_descend(memory, &entry, address, DIRECTORY_SHIFT))
-        return NULL;
-    if (UNLIKELY(entry & PTE_LARGE))
-        return peek_page(memory, entry, address, DIRECTORY_SHIFT);
-    if (!peek_descend(memory, &entry, address, PAGE_SHIFT))
-        return NULL;
-    return peek_page(memory, entry, address, PAGE_SHIFT);
+    entry = peek_entry(memory, entry & address_bits, address, POINTERS_SHIFT);
+    if (!is_table(entry))
+        return peek_large_page(memory, entry, address, POINTERS_SHIFT);
+    entry = peek_entry(memory, entry & address_bits, address, DIRECTORY_SHIFT);
+    if (!is_table(entry))
+        return peek_large_page(memory, entry, address, DIRECTORY_SHIFT);
+    entry = peek_entry(memory, entry & address_bits, address, PAGE_SHIFT);
+    return peek_page(memory, entry, address_bits, address & (PAGE_BYTES - 1));
 }
 
 size_t guest_paging_copy(const struct guest_memory *memory, const struct guest_paging *paging,
