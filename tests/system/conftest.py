@@ -1,0 +1,32 @@
+"""The `machine` fixture, and which tests run where."""
+import pytest
+
+pytest.register_assert_rewrite("harness", "report", "guests")
+
+import harness  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption("--machine", action="append", choices=harness.EVERY_MACHINE,
+                     help="run only the tests of this lab machine (may be repeated)")
+
+
+def pytest_generate_tests(metafunc):
+    if "machine" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("machines")
+        metafunc.parametrize("machine", marker.args if marker else harness.USUAL_MACHINES)
+
+
+def machine_of(item):
+    return item.callspec.params.get("machine") if hasattr(item, "callspec") else None
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """Keeps a file's tests for one machine in one process, where they can share boots."""
+    everywhere = [harness.QEMU_AMD] if config.option.markexpr == "quick" else harness.EVERY_MACHINE
+    wanted = [None, *(config.getoption("machine", None) or everywhere)]
+    config.hook.pytest_deselected(items=[item for item in items if machine_of(item) not in wanted])
+    items[:] = [item for item in items if machine_of(item) in wanted]
+    for item in filter(machine_of, items):
+        item.add_marker(pytest.mark.xdist_group(f"{item.path.stem}-{machine_of(item)}"))

@@ -1,0 +1,92 @@
+"""The guests of tests/guests/ and Debian's Linux, as arguments for `tally run`."""
+import functools
+import json
+import struct
+import subprocess
+import tempfile
+from pathlib import Path
+
+import harness
+from report import EXACT_EVENTS
+
+FOLDER = harness.BUILD / "guests"
+COUNTED = FOLDER / "counted.bin"
+ONLY_FINAL_REPORT = ("--set", "interval=0")
+
+file_of = functools.cache(harness.scratch_file)
+
+
+class Counted:
+    """The guest of known length, with how often to run each block of counted/blocks.inc."""
+
+    def __init__(self, **runs):
+        self.runs = runs
+
+    @staticmethod
+    def ledger():
+        return json.loads(COUNTED.read_bytes().rpartition(b"\0")[2])
+
+    @property
+    def args(self):
+        runs = [self.runs.get(block, 0) for block in self.ledger()]
+        module = file_of(struct.pack(f"<{len(runs)}I", *runs))
+        return "--kernel", COUNTED, "--initrd", module, "--memory", "16M"
+
+    @property
+    def truth(self):
+        ledger = self.ledger()
+        runs = {**self.runs, "once": 1}
+        return {name: sum(ledger[block][column] * count for block, count in runs.items())
+                for column, name in enumerate([*EXACT_EVENTS, "emulated"])}
+
+    def boot(self, machine, **options):
+        run = harness.boot(machine, *self.args, *ONLY_FINAL_REPORT, **options)
+        return run.ended_with(harness.CLEAN)
+
+    def check(self, report, without=()):
+        """Compares a final report with the truth, but for events that must be missing."""
+        seen = {**report.counts("GUEST"), "emulated": report.number("EMULATED", "INSTRUCTIONS")}
+        assert {name: seen[name] for name in self.truth if name in seen} == {
+            name: count for name, count in self.truth.items() if name not in without}
+
+
+def bare(scenarios, image="bare.elf", memory="96M"):
+    """See bare/runtime.h."""
+    return "--kernel", FOLDER / image, "--append", scenarios, "--memory", memory
+
+
+def findings(run):
+    """What the bare guest printed, by NAME.KEY, with numbers as numbers."""
+    pairs = (line.split("=", 1) for line in run.console() if "=" in line)
+    return {key: int(value) if value.isdigit() else value for key, value in pairs}
+
+
+def initramfs(files):
+    """An archive of programs, from their names and contents."""
+    with tempfile.TemporaryDirectory() as root:
+        for name, contents in files.items():
+            Path(root, name).write_bytes(contents)
+            Path(root, name).chmod(0o755)
+        archive = subprocess.run(["cpio", "--create", "--format=newc", "--reproducible", "--quiet"],
+                                 input="\n".join(files).encode(), cwd=root, check=True,
+                                 stdout=subprocess.PIPE)
+    return harness.scratch_file(archive.stdout)
+
+
+def shell_initramfs(script):
+    """Runs a busybox script, and then powers off."""
+    init = f"""#!/busybox sh
+/busybox mkdir -p /bin /proc /sys
+/busybox --install -s /bin
+mount -t proc proc /proc
+mount -t sysfs sysfs /sys
+dmesg -n 1
+{script}
+stty sane # waits until the console has sent everything
+poweroff -f
+"""
+    return initramfs({"init": init.encode(), "busybox": harness.fetch("busybox").read_bytes()})
+
+
+def linux(initrd, append="console=ttyS0 cryptomgr.notests", kernel="kernel-cloud"):
+    return "--kernel", harness.fetch(kernel), "--initrd", initrd, "--append", append

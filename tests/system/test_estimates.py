@@ -1,0 +1,67 @@
+"""Modelled events, moving averages, and very large numbers."""
+import pytest
+
+import guests
+import harness
+import report
+
+COUNTER_RANGE = 2**48
+# Odd, so that a total which has lost a wrap is no multiple of it.
+CYCLE_SCALE = 2**26 + 1
+
+
+def walk(machine, kib):
+    run = harness.boot(machine, *guests.bare(f"walk={kib:05}"), *guests.ONLY_FINAL_REPORT)
+    return run.ended_with(harness.CLEAN).final
+
+
+def test_a_large_working_set_misses_more_and_runs_slower(machine):
+    small, large = walk(machine, 16), walk(machine, 64 * 1024)
+    for event in report.EXACT_EVENTS:
+        assert large.counts("GUEST")[event] == small.counts("GUEST")[event]
+    for event in "cache_misses", "tlb_misses":
+        assert large.counts("GUEST")[event] > 20 * small.counts("GUEST")[event] > 0
+    assert large.number("GUEST", "UMPL") > 20 * small.number("GUEST", "UMPL")
+    assert large.number("GUEST", "UCPI") > 2 * small.number("GUEST", "UCPI")
+
+
+@harness.shared
+def watched_run(machine):
+    """A guest with changing habits, and reports by the clock and on request."""
+    scenarios = "walk=16 walk=16 walk=65536 again"
+    with harness.session(machine, *guests.bare(scenarios), "--set", "interval=300ms") as session:
+        session.expect(r"telem\.2>STATE")
+        session.send("report\r")
+        session.expect(r"telem\.5>STATE")
+        session.send("vm stop guest\r")
+        return session.finish().ended_with(harness.CLEAN)
+
+
+@pytest.mark.quick
+def test_estimates_are_moving_averages_of_the_windows(machine):
+    reports = watched_run(machine).reports()
+    assert len(set(report.window_ratios(reports, "GUEST", "UCPI"))) > 2
+    report.check_estimates(reports)
+
+
+@pytest.mark.quick
+def test_every_report_of_a_running_guest_adds_up(machine):
+    *running, final = watched_run(machine).reports()
+    assert {each.state for each in running} == {"running"}
+    assert final.state == "stopped: on request"
+    for each in *running, final:
+        report.check_sums(each)
+
+
+def test_wrapping_counters_and_huge_totals_lose_nothing(machine):
+    guest = guests.Counted(long_stretch=1500)
+    run = harness.boot(machine, *guest.args, "--set", "interval=50ms",
+                       faults=f"cycle-scale={CYCLE_SCALE}").ended_with(harness.CLEAN)
+    guest.check(run.final)
+    assert run.final.counts("GUEST")["cycles"] > 4 * COUNTER_RANGE
+    assert len(run.reports()) > 1
+    for each in run.reports():
+        report.check_sums(each)
+        for side in "GUEST", "HOST":
+            assert each.counts(side)["cycles"] % CYCLE_SCALE == 0
+    report.check_estimates(run.reports())

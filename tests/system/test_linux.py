@@ -1,0 +1,74 @@
+"""Debian's kernels boot unmodified, with nothing on their command line but the console."""
+import re
+
+import pytest
+
+import guests
+import harness
+import report
+
+LIST_WARNINGS = "dmesg -r | grep '^<[0-4]>' | sed 's/^/warning /'; echo warnings listed"
+TOUR = f"""
+echo clocksource $(cat /sys/devices/system/clocksource/clocksource0/current_clocksource)
+grep -m 1 ^flags /proc/cpuinfo | tr ' ' '\\n' | grep -x -e x2apic -e tsc_deadline_timer
+sleep 0.1
+echo type something
+read line
+echo "heard $line"
+{LIST_WARNINGS}
+"""
+
+every_kernel = pytest.mark.parametrize("kernel", ["kernel-cloud", "kernel-generic"])
+pytestmark = pytest.mark.machines(*harness.EVERY_MACHINE)
+
+
+@harness.shared
+def tour(machine, kernel):
+    guest = guests.linux(guests.shell_initramfs(TOUR), "console=ttyS0", kernel)
+    with harness.session(machine, *guest, seconds=harness.LINUX_SECONDS) as session:
+        session.expect(r"guest\| type something")
+        session.send(f"console guest\rhello\r{harness.LEAVE_CONSOLE}")
+        return session.finish().ended_with(harness.CLEAN)
+
+
+def warnings_in(output):
+    """Without their times and other numbers."""
+    assert "warnings listed" in output
+    lines = re.findall(r"warning <\d>\[[ \d.]+\] (.*?)\r*$", output, re.MULTILINE)
+    return {re.sub(r"\b(0x)?[\da-f]*\d[\da-f]*\b", "N", line) for line in lines}
+
+
+@every_kernel
+def test_linux_runs_a_program_hears_the_keyboard_and_powers_off(machine, kernel):
+    run = tour(machine, kernel)
+    assert "heard hello" in run.output
+    assert re.match("finished: .*power", run.final.state)
+
+
+@every_kernel
+def test_linux_gets_its_clocks_without_calibrating(machine, kernel):
+    run = tour(machine, kernel)
+    assert {"x2apic", "tsc_deadline_timer"} <= set(run.console())
+    assert re.search(r"guest\| clocksource (tsc|kvm-clock)", run.output)
+    assert "tsc: Detected" in run.output
+    assert not re.search("tsc: .*calibration", run.output, re.IGNORECASE)
+
+
+@every_kernel
+def test_linux_warns_of_nothing_that_it_would_not_on_the_bare_machine(machine, kernel):
+    ours = warnings_in(tour(machine, kernel).output)
+    if ours:
+        guest = guests.linux(guests.shell_initramfs(LIST_WARNINGS), kernel=kernel)
+        ours -= warnings_in(harness.boot_without_hypervisor(machine, *guest,
+                                                            until="warnings listed"))
+    assert not ours
+
+
+@every_kernel
+def test_every_report_on_linux_adds_up(machine, kernel):
+    reports = tour(machine, kernel).reports()
+    for each in reports:
+        report.check_sums(each)
+    report.check_estimates(reports)
+    assert all(reports[-1].counts("GUEST")[event] > 0 for event in report.EVENTS)
+    assert {"CPUID", "IO", "MSR_WRITE", "HLT", "TIMER"} <= set(reports[-1].exits)

@@ -1,0 +1,65 @@
+"""Guests that halt, fail or never end."""
+import re
+
+import pytest
+
+import guests
+import harness
+import report
+
+
+def failed_boot(machine, scenarios):
+    run = harness.boot(machine, *guests.bare(scenarios)).ended_with(harness.GUEST_FAILED)
+    report.check_sums(run.final)
+    return run
+
+
+def test_a_halted_guest_halts_the_core(machine):
+    run = harness.boot(machine, *guests.bare("sleep=2000"), *guests.ONLY_FINAL_REPORT)
+    seen = guests.findings(run.ended_with(harness.CLEAN))
+    assert seen["sleep.took"] >= seen["sleep.ticks"] > 0
+    assert run.final.exits["HLT"]["count"] >= 1
+    # Even the slowest machine would spin through two hundred million in that time.
+    assert run.final.events("CORE", "TOTAL")["instructions"] < 2_000_000
+
+
+def test_a_value_at_the_exit_port_is_a_failure(machine):
+    assert re.match(r"failed: .*\b(42|0x2a)\b", failed_boot(machine, "exit=42").final.state)
+
+
+def test_a_reset_is_a_failure(machine):
+    assert re.match("failed: .*reset", failed_boot(machine, "reset").final.state)
+
+
+@pytest.mark.quick
+def test_a_triple_fault_gives_the_reason_registers_and_last_exits(machine):
+    run = failed_boot(machine, "triple_fault")
+    seen, dump = guests.findings(run), "\n".join(run.lines_after("tally: vm guest: "))
+    assert re.match("failed: .*triple fault", run.final.state)
+    assert "triple fault" in dump
+    for register in "rip", "r12":
+        value = re.search(rf"\b{register}=(\w+)", dump)[1]
+        assert int(value, 16) == seen[f"triple_fault.{register}"]
+    assert "CPUID" in dump.split("last exits:")[1]
+    assert run.output.index("last exits:") < run.output.index(f"VM = {run.final.state}")
+
+
+def test_a_time_out_stops_a_guest_that_never_exits_with_a_final_report(machine):
+    """The time-out includes the firmware's start, so a busy host may need a longer one."""
+    for seconds in 12, 36, 108:
+        run = harness.boot(machine, *guests.bare("spin"), *guests.ONLY_FINAL_REPORT,
+                           "--timeout", seconds).ended_with(harness.TIMED_OUT)
+        if "vm guest started" in run.messages:
+            break
+    assert run.final.state == "stopped: on request"
+    assert run.final.counts("GUEST")["instructions"] > 0
+
+
+def test_a_report_comes_on_request(machine):
+    with harness.session(machine, *guests.bare("spin"), *guests.ONLY_FINAL_REPORT) as session:
+        session.expect("vm guest started")
+        session.send("report\r")
+        session.expect(r"telem\.0>STATE")
+        session.send("vm stop guest\r")
+        run = session.finish().ended_with(harness.CLEAN)
+    assert [each.state for each in run.reports()] == ["running", "stopped: on request"]
