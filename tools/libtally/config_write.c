@@ -1,0 +1,147 @@
+#include "config_write.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "clock.h"
+
+static const char *on_or_off(bool on)
+{
+    return on ? "on" : "off";
+}
+
+static bool needs_quotes(const char *string)
+{
+    for (const char *at = string; *at; at++)
+        if (!isascii(*at) || strchr(" \t\"'#;", *at))
+            return true;
+    return !*string;
+}
+
+static void write_string(FILE *out, const char *string)
+{
+    if (!needs_quotes(string)) {
+        fputs(string, out);
+        return;
+    }
+    fputc('"', out);
+    for (; *string; string++) {
+        if (*string == '"')
+            fputc('"', out);
+        fputc(*string, out);
+    }
+    fputc('"', out);
+}
+
+/* NULL for a file that the VM does not have, and for keys that are not text. */
+static const char *string_of(const struct config_vm *vm, enum config_vm_key key)
+{
+    const char *strings[VM_KEY_COUNT] = {
+        [VM_KEY_KERNEL] = vm->kernel,
+        [VM_KEY_INITRD] = vm->initrd,
+        [VM_KEY_DISK] = vm->disk,
+        [VM_KEY_APPEND] = vm->append,
+        [VM_KEY_AUTOSTART] = vm->autostart ? "yes" : "no",
+        [VM_KEY_TELEMETRY] = on_or_off(vm->telemetry),
+    };
+
+    return strings[key];
+}
+
+static bool is_file(enum config_vm_key key)
+{
+    return key == VM_KEY_KERNEL || key == VM_KEY_INITRD || key == VM_KEY_DISK;
+}
+
+static void write_value(FILE *out, const struct config_vm *vm, enum config_vm_key key)
+{
+    if (key == VM_KEY_MEMORY)
+        fprintf(out, "%luM", vm->memory / MIB);
+    else if (key == VM_KEY_COUNTERS)
+        fprintf(out, "%u", vm->counters);
+    else if (key == VM_KEY_CORES)
+        for (unsigned i = 0; i < vm->vcpu_count; i++)
+            fprintf(out, "%s%u", i ? "," : "", vm->cores[i]);
+    else
+        write_string(out, string_of(vm, key));
+}
+
+void config_staged_name(const struct config_vm *vm, enum config_vm_key key,
+                        char name[static STAGED_NAME_BYTES])
+{
+    snprintf(name, STAGED_NAME_BYTES, "%s-%s.img", config_vm_key_name(key), vm->name);
+}
+
+/* Returns whether there was a line to write. */
+static bool write_key(FILE *out, const struct config_vm *vm, enum config_vm_key key, bool staged)
+{
+    char name[STAGED_NAME_BYTES];
+
+    if (is_file(key) && !string_of(vm, key))
+        return false;
+    if (key == VM_KEY_SECTION) {
+        fprintf(out, "[vm %s]", vm->name);
+    } else if (staged && is_file(key)) {
+        config_staged_name(vm, key, name);
+        fprintf(out, "%s = %s", config_vm_key_name(key), name);
+    } else {
+        fprintf(out, "%s = ", config_vm_key_name(key));
+        write_value(out, vm, key);
+    }
+    fputc('\n', out);
+    return true;
+}
+
+static void write_hypervisor(FILE *out, const struct config *config)
+{
+    bool whole_seconds = config->interval_ms % SECOND_MS == 0;
+
+    fprintf(out, "[hypervisor]\ninterval = %lu%s\n",
+            config->interval_ms / (whole_seconds ? SECOND_MS : 1), whole_seconds ? "s" : "ms");
+    fprintf(out, "telemetry = %s\n", on_or_off(config->telemetry));
+    fprintf(out, "mitigations = %s\n", config->mitigations ? "auto" : "off");
+    if (config->serial_port)
+        fprintf(out, "serial = %#x\n", config->serial_port);
+    else
+        fputs("serial = auto\n", out);
+    fprintf(out, "baud = %u\n", config->baud);
+}
+
+void config_write(FILE *out, const struct config *config)
+{
+    write_hypervisor(out, config);
+    for (unsigned i = 0; i < config->vm_count; i++) {
+        fputc('\n', out);
+        for (unsigned key = 0; key < VM_KEY_COUNT; key++)
+            write_key(out, &config->vms[i], key, false);
+    }
+}
+
+/* Keys that were not given share the section's line, and the section comes first. */
+static bool write_key_on_line(FILE *out, const struct config_vm *vm, unsigned line)
+{
+    for (unsigned key = 0; key < VM_KEY_COUNT; key++)
+        if (vm->line[key] == line)
+            return write_key(out, vm, key, true);
+    return false;
+}
+
+static unsigned last_line(const struct config_vm *vm)
+{
+    unsigned last = 0;
+
+    for (unsigned key = 0; key < VM_KEY_COUNT; key++)
+        last = GREATER(last, vm->line[key]);
+    return last;
+}
+
+void config_write_staged(FILE *out, const struct config *config)
+{
+    unsigned line = 1;
+
+    for (unsigned i = 0; i < config->vm_count; i++)
+        for (; line <= last_line(&config->vms[i]); line++)
+            if (!write_key_on_line(out, &config->vms[i], line))
+                fputc('\n', out);
+    write_hypervisor(out, config);
+}

@@ -1,0 +1,21 @@
+/* A configuration as text that parses to the same again. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/lib/config.h"
+
+#define STAGED_NAME_BYTES (MAX_VM_NAME + sizeof("kernel-.img"))
+
+/* Every setting, defaults included, for people to read. */
+void config_write(FILE *out, const struct config *config);
+
+/*
+ * For a boot disk. Files go by their staged names, and each VM's keys stay on their lines, so that
+ * the hypervisor's messages cite the lines of the user's own file.
+ */
+void config_write_staged(FILE *out, const struct config *config);
+
+/* A name that suits FAT, whatever the file is called on the host. */
+void config_staged_name(const struct config_vm *vm, enum config_vm_key key,
+                        char name[static STAGED_NAME_BYTES]);

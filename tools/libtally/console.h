@@ -1,0 +1,28 @@
+/* Turns the bytes of the serial line into the console's text and its lines. */
+#pragma once
+
+#include <stdio.h>
+
+#include "core/lib/base.h"
+
+#define HYPERVISOR_PREFIX "tally: "
+
+/* Set `out` and zero the rest. */
+struct console {
+    FILE *out;       /* gets the text, with LF line ends */
+    bool has_spoken; /* the hypervisor has; until then, bytes are the firmware's */
+    bool held_return, mid_line;
+    size_t length;
+    char line[1024]; /* a longer one is cut off here, but not in `out` */
+    size_t firmware_length;
+    char firmware[4096]; /* the last of its output */
+};
+
+/* Returns the line that this byte completes, without its end, or NULL. */
+const char *console_take(struct console *console, char byte);
+
+/* Ends an unfinished line in `out`. */
+void console_finish(struct console *console);
+
+/* Copies foreign text without its escape sequences, control characters and empty lines. */
+void console_show_plainly(FILE *out, const char *prefix, const char *text, size_t length);

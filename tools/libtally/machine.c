@@ -1,0 +1,201 @@
+#include "machine.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "clock.h"
+#include "image.h"
+#include "kvm.h"
+
+#define CONNECT_PATIENCE_MS (60 * SECOND_MS)
+#define CONNECT_POLL_MS     20
+#define LAB_BAD_USAGE       2
+
+const char *const machine_names[MACHINE_KIND_COUNT] = {
+    [MACHINE_AUTO] = "auto",           [MACHINE_KVM] = "kvm",
+    [MACHINE_QEMU_AMD] = "qemu-amd",   [MACHINE_BOCHS_INTEL] = "bochs-intel",
+    [MACHINE_BOCHS_AMD] = "bochs-amd",
+};
+
+struct path {
+    char chars[PATH_MAX + NAME_MAX];
+};
+
+static struct path join(const char *folder, const char *name)
+{
+    struct path path;
+
+    snprintf(path.chars, sizeof(path.chars), "%s/%s", folder, name);
+    return path;
+}
+
+static bool check_deterministic(const struct machine_options *options, const struct plan *plan,
+                                struct failure *failure)
+{
+    if (options->kind == MACHINE_KVM)
+        return failure_set(failure, STATUS_BAD_INPUT, "--deterministic needs an emulator, not kvm");
+    if (options->cores > 1)
+        return failure_set(failure, STATUS_BAD_INPUT, "--deterministic needs --host-cores 1");
+    for (const struct config_vm *vm = plan->config.vms;
+         vm < plan->config.vms + plan->config.vm_count; vm++)
+        if (vm->vcpu_count > 1 || vm->cores[0])
+            return plan_refuse(plan, vm, VM_KEY_CORES, "with --deterministic there is only core 0",
+                               failure);
+    return true;
+}
+
+static bool choose_kind(struct machine *machine, struct failure *failure)
+{
+    struct machine_options *options = &machine->options;
+    const char *missing;
+
+    if (options->kind != MACHINE_AUTO && options->kind != MACHINE_KVM)
+        return true;
+    missing = options->deterministic ? "KVM is not deterministic" : kvm_shortcoming();
+    if (missing && options->kind == MACHINE_KVM)
+        return failure_set(failure, STATUS_MACHINE_FAILED, "cannot use --machine kvm: %s", missing);
+    options->kind = missing ? MACHINE_QEMU_AMD : MACHINE_KVM;
+    machine->why_not_kvm = missing;
+    return true;
+}
+
+bool machine_choose(struct machine *machine, const struct machine_options *options,
+                    const struct plan *plan, struct failure *failure)
+{
+    *machine = (struct machine){.options = *options, .serial = -1};
+    if (options->deterministic && !check_deterministic(options, plan, failure))
+        return false;
+    if (!options->cores)
+        machine->options.cores = plan_host_cores(plan);
+    if (!options->memory)
+        machine->options.memory = plan_host_memory(plan, machine->options.cores);
+    return choose_kind(machine, failure);
+}
+
+bool machine_set_up(const struct machine *machine, struct failure *failure)
+{
+    struct path lab = join(machine->options.home, "lab/lab");
+    const char *name = machine_names[machine->options.kind];
+    const char *arguments[] = {lab.chars, "setup", name, NULL};
+    struct process_spec spec = {
+        .arguments = arguments, .input = PROCESS_NO_FILE, .output = STDERR_FILENO};
+    int status;
+
+    if (!process_run(&spec, &status, failure))
+        return false;
+    return status == 0 ||
+           failure_set(failure, STATUS_MACHINE_FAILED, "the lab could not set up %s", name);
+}
+
+static bool listen_locally(int listener, uint16_t *port, struct failure *failure)
+{
+    struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+    socklen_t size = sizeof(address);
+
+    if (listener < 0 || bind(listener, (struct sockaddr *)&address, size) || listen(listener, 1) ||
+        getsockname(listener, (struct sockaddr *)&address, &size))
+        return failure_from_errno(failure, "listen for the machine's serial line");
+    *port = ntohs(address.sin_port);
+    return true;
+}
+
+static bool start_emulator(struct machine *machine, uint16_t serial_port, struct failure *failure)
+{
+    const struct machine_options *options = &machine->options;
+    struct path lab = join(options->home, "lab/lab"),
+                disk = join(machine->scratch.path, IMAGE_NAME);
+    struct text port = {0}, cores = {0}, memory = {0};
+    const char *arguments[] = {lab.chars,
+                               "boot",
+                               machine_names[options->kind],
+                               "--work",
+                               machine->scratch.path,
+                               "--disk",
+                               disk.chars,
+                               "--serial-port",
+                               port.chars,
+                               "--cores",
+                               cores.chars,
+                               "--memory",
+                               memory.chars,
+                               options->deterministic ? "--deterministic" : NULL,
+                               NULL};
+    struct process_spec spec = {.arguments = arguments, .input = PROCESS_NO_FILE};
+
+    text_add(&port, "%u", serial_port);
+    text_add(&cores, "%u", options->cores);
+    text_add(&memory, "%lu", options->memory / MIB);
+    machine->log = fopen(join(machine->scratch.path, "emulator.log").chars, "a+e");
+    if (!machine->log)
+        return failure_from_errno(failure, "make the emulator's log");
+    spec.output = fileno(machine->log);
+    return process_start(&spec, &machine->emulator, failure);
+}
+
+static bool explain_no_connection(struct machine *machine, struct failure *failure)
+{
+    const char *name = machine_names[machine->options.kind];
+
+    if (machine_stop(machine) == LAB_BAD_USAGE)
+        return failure_set(failure, STATUS_BAD_INPUT, "%s cannot be started in this way", name);
+    return failure_set(failure, STATUS_MACHINE_FAILED, "%s did not start", name);
+}
+
+static bool accept_serial(struct machine *machine, int listener, struct failure *failure)
+{
+    struct pollfd waiting = {.fd = listener, .events = POLLIN};
+    uint64_t deadline = clock_ms() + CONNECT_PATIENCE_MS;
+    bool hopeless = false;
+    int on = 1;
+
+    /* One more look after the emulator's end: it may have connected and spoken first. */
+    while (poll(&waiting, 1, CONNECT_POLL_MS) <= 0) {
+        if (hopeless)
+            return explain_no_connection(machine, failure);
+        hopeless = process_has_ended(machine->emulator) || clock_ms() > deadline;
+    }
+    machine->serial = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+    if (machine->serial < 0 ||
+        setsockopt(machine->serial, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)))
+        return failure_from_errno(failure, "connect to the machine's serial line");
+    return true;
+}
+
+bool machine_boot(struct machine *machine, const struct plan *plan, struct failure *failure)
+{
+    struct path hypervisor = join(machine->options.home, "tally.efi");
+    uint16_t port = 0;
+    int listener;
+    bool booted;
+
+    if (!scratch_create(&machine->scratch, failure) ||
+        !image_build(plan, hypervisor.chars, machine->scratch.path, failure))
+        return false;
+    listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    booted = listen_locally(listener, &port, failure) && start_emulator(machine, port, failure) &&
+             accept_serial(machine, listener, failure);
+    if (listener >= 0)
+        close(listener);
+    return booted;
+}
+
+int machine_stop(struct machine *machine)
+{
+    int status = machine->emulator ? process_kill(machine->emulator) : 0;
+
+    machine->emulator = 0;
+    return status;
+}
+
+void machine_close(struct machine *machine)
+{
+    machine_stop(machine);
+    if (machine->serial >= 0)
+        close(machine->serial);
+    if (machine->log)
+        fclose(machine->log);
+    scratch_remove(&machine->scratch);
+}

@@ -1,0 +1,51 @@
+/* A machine of the lab that runs the hypervisor, from its set-up to its end. */
+#pragma once
+
+#include <stdio.h>
+
+#include "plan.h"
+#include "scratch.h"
+
+enum machine_kind {
+    MACHINE_AUTO,
+    MACHINE_KVM,
+    MACHINE_QEMU_AMD,
+    MACHINE_BOCHS_INTEL,
+    MACHINE_BOCHS_AMD,
+    MACHINE_KIND_COUNT
+};
+
+extern const char *const machine_names[MACHINE_KIND_COUNT];
+
+struct machine_options {
+    const char *home; /* the folder of tally.efi, tally.so and lab/ */
+    enum machine_kind kind;
+    unsigned cores;  /* 0: as many as the plan names */
+    uint64_t memory; /* 0: enough for the plan */
+    bool deterministic;
+};
+
+struct machine {
+    struct machine_options options; /* with every choice made */
+    const char *why_not_kvm;        /* if MACHINE_AUTO had to pass it over */
+    struct scratch scratch;
+    pid_t emulator; /* 0 if none runs */
+    int serial;     /* COM1, a socket that does not block */
+    FILE *log;      /* what the emulator has printed */
+};
+
+/* Settles what `options` leave open, and refuses what cannot work. machine_close() undoes it. */
+MUST_CHECK bool machine_choose(struct machine *machine, const struct machine_options *options,
+                               const struct plan *plan, struct failure *failure);
+
+/* Takes minutes on a machine's first use, and shows its progress on standard error. */
+MUST_CHECK bool machine_set_up(const struct machine *machine, struct failure *failure);
+
+/* Returns once `serial` is connected. */
+MUST_CHECK bool machine_boot(struct machine *machine, const struct plan *plan,
+                             struct failure *failure);
+
+/* Ends the emulator, if it has not ended. Returns its status, as process_wait() does. */
+int machine_stop(struct machine *machine);
+
+void machine_close(struct machine *machine);

@@ -1,0 +1,220 @@
+#include "plan.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "arch/x86/guest/loader.h"
+#include "core/lib/config_syntax.h"
+
+#define MAX_FAT_FILE_BYTES (4 * GIB - 1)
+
+/* Generous, since an emulator's untouched memory costs the host nothing. */
+#define FIRMWARE_AND_HYPERVISOR_BYTES (256 * MIB)
+#define BYTES_PER_CORE_OR_VCPU        (4 * MIB)
+#define BYTES_PER_PAGE_TABLE_BYTE     128
+
+static bool cite_line(struct failure *failure)
+{
+    failure->cites_line = true;
+    return false;
+}
+
+bool plan_refuse(const struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
+                 const char *cause, struct failure *failure)
+{
+    if (!plan->origin)
+        return failure_set(failure, STATUS_BAD_INPUT, "--%s: %s",
+                           key == VM_KEY_CORES ? "vcpus" : config_vm_key_name(key), cause);
+    failure_set(failure, STATUS_BAD_INPUT, "%s:%u: %s", plan->origin, vm->line[key], cause);
+    return cite_line(failure);
+}
+
+static bool parse(struct plan *plan, size_t size, struct failure *failure)
+{
+    struct text error = {0};
+
+    /* The path is added here, since a long one would crowd the cause out of `error`. */
+    if (config_parse(&plan->config, "", plan->source, size, &error))
+        return true;
+    failure_set(failure, STATUS_BAD_INPUT, "%s%s", plan->origin, error.chars);
+    return cite_line(failure);
+}
+
+bool plan_from_file(struct plan *plan, const char *path, struct failure *failure)
+{
+    FILE *file = fopen(path, "re");
+    size_t size = file ? fread(plan->source, 1, MAX_CONFIG_BYTES + 1, file) : 0;
+    bool was_read = file && !ferror(file);
+
+    if (!was_read)
+        failure_set(failure, STATUS_BAD_INPUT, "cannot read %s: %s", path, strerror(errno));
+    if (file)
+        fclose(file);
+    plan->origin = path;
+    return was_read && parse(plan, size, failure);
+}
+
+/* The parser supplies the defaults and the lines. Paths bypass it, to stay as they were typed. */
+bool plan_from_guest(struct plan *plan, const struct plan_guest *guest, struct failure *failure)
+{
+    struct config_vm *vm = plan->config.vms;
+    int size =
+        sprintf(plan->source, "[vm guest]\nkernel=k\ninitrd=i\ndisk=d\nappend=\ncores=0-%u\n",
+                GREATER(guest->vcpus, 1) - 1);
+
+    if (guest->memory)
+        size += sprintf(plan->source + size, "memory=%luM\n", guest->memory / MIB);
+    if (!parse(plan, (size_t)size, failure))
+        return false;
+    vm->kernel = guest->kernel;
+    vm->initrd = guest->initrd;
+    vm->disk = guest->disk;
+    vm->append = guest->append ? guest->append : "";
+    if (config_has_control_character(vm->append, strlen(vm->append)))
+        return plan_refuse(plan, vm, VM_KEY_APPEND,
+                           "the text has a line break or other control character", failure);
+    return true;
+}
+
+static char *resolve_path(const struct plan *plan, const char *name)
+{
+    const char *slash = plan->origin && *name != '/' ? strrchr(plan->origin, '/') : NULL;
+    char *path;
+
+    if (!slash)
+        return strdup(name);
+    return asprintf(&path, "%.*s/%s", (int)(slash - plan->origin), plan->origin, name) < 0 ? NULL
+                                                                                           : path;
+}
+
+/* Returns what is wrong with the file, or NULL. */
+static const char *map_descriptor(int descriptor, struct blob *blob)
+{
+    struct stat facts;
+    const void *data = "";
+
+    if (descriptor < 0 || fstat(descriptor, &facts))
+        return strerror(errno);
+    if (!S_ISREG(facts.st_mode))
+        return S_ISDIR(facts.st_mode) ? strerror(EISDIR) : "Not a regular file";
+    if ((uint64_t)facts.st_size > MAX_FAT_FILE_BYTES)
+        return "A file on the boot disk must be smaller than 4 GiB";
+    if (facts.st_size)
+        data = mmap(NULL, (size_t)facts.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (data == MAP_FAILED)
+        return strerror(errno);
+    *blob = (struct blob){data, (size_t)facts.st_size};
+    return NULL;
+}
+
+static void unmap(const struct blob *blob)
+{
+    if (blob->size)
+        munmap((void *)blob->data, blob->size);
+}
+
+static bool map_file(struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
+                     const char *name, struct blob *blob, struct failure *failure)
+{
+    struct plan_file *file = &plan->files[vm - plan->config.vms][key];
+    char cause[2 * PATH_MAX];
+    const char *fault;
+    int descriptor;
+
+    if (!name)
+        return true;
+    file->path = resolve_path(plan, name);
+    if (!file->path)
+        return failure_from_errno(failure, "allocate memory");
+    /* Without O_NONBLOCK, opening a FIFO would wait for a writer. */
+    descriptor = open(file->path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
+    fault = map_descriptor(descriptor, blob);
+    if (descriptor >= 0)
+        close(descriptor);
+    file->size = blob->size;
+    if (!fault)
+        return true;
+    snprintf(cause, sizeof(cause), "cannot read %s: %s", file->path, fault);
+    return plan_refuse(plan, vm, key, cause, failure);
+}
+
+static bool check_loading(const struct plan *plan, const struct config_vm *vm,
+                          const struct guest_images *images, struct failure *failure)
+{
+    static const enum config_vm_key blamed[] = {
+        [LOADER_BAD_KERNEL] = VM_KEY_KERNEL,
+        [LOADER_BAD_COMMAND_LINE] = VM_KEY_APPEND,
+        [LOADER_TOO_LITTLE_MEMORY] = VM_KEY_MEMORY,
+    };
+    struct text error = {0};
+    enum loader_fault fault = loader_check(images, vm->memory, &error);
+
+    return fault == LOADER_OK || plan_refuse(plan, vm, blamed[fault], error.chars, failure);
+}
+
+static bool check_vm(struct plan *plan, const struct config_vm *vm, struct failure *failure)
+{
+    const char *slash = strrchr(vm->kernel, '/');
+    struct guest_images images = {.kernel_name = slash ? slash + 1 : vm->kernel,
+                                  .command_line = vm->append};
+    struct blob disk = {0};
+    bool sound = map_file(plan, vm, VM_KEY_KERNEL, vm->kernel, &images.kernel, failure) &&
+                 map_file(plan, vm, VM_KEY_INITRD, vm->initrd, &images.initrd, failure) &&
+                 map_file(plan, vm, VM_KEY_DISK, vm->disk, &disk, failure) &&
+                 check_loading(plan, vm, &images, failure);
+
+    if (sound && vm->disk && !disk.size)
+        sound = plan_refuse(plan, vm, VM_KEY_DISK, "the disk image is empty", failure);
+    unmap(&images.kernel);
+    unmap(&images.initrd);
+    unmap(&disk);
+    return sound;
+}
+
+bool plan_check(struct plan *plan, struct failure *failure)
+{
+    for (unsigned i = 0; i < plan->config.vm_count; i++)
+        if (!check_vm(plan, &plan->config.vms[i], failure))
+            return false;
+    return true;
+}
+
+void plan_release(struct plan *plan)
+{
+    for (unsigned i = 0; i < plan->config.vm_count; i++)
+        for (unsigned key = 0; key < VM_KEY_COUNT; key++)
+            free(plan->files[i][key].path);
+}
+
+unsigned plan_host_cores(const struct plan *plan)
+{
+    unsigned highest = 0;
+
+    for (unsigned i = 0; i < plan->config.vm_count; i++)
+        for (unsigned vcpu = 0; vcpu < plan->config.vms[i].vcpu_count; vcpu++)
+            highest = GREATER(highest, plan->config.vms[i].cores[vcpu]);
+    return highest + 1;
+}
+
+uint64_t plan_host_memory(const struct plan *plan, unsigned host_cores)
+{
+    uint64_t bytes = FIRMWARE_AND_HYPERVISOR_BYTES + host_cores * BYTES_PER_CORE_OR_VCPU;
+
+    for (unsigned i = 0; i < plan->config.vm_count; i++) {
+        const struct config_vm *vm = &plan->config.vms[i];
+        const struct plan_file *files = plan->files[i];
+
+        bytes += vm->memory + vm->memory / BYTES_PER_PAGE_TABLE_BYTE;
+        bytes += vm->vcpu_count * BYTES_PER_CORE_OR_VCPU;
+        /* A disk is held twice: as it was loaded, and as the guest has written it. */
+        bytes +=
+            files[VM_KEY_KERNEL].size + files[VM_KEY_INITRD].size + 2 * files[VM_KEY_DISK].size;
+    }
+    return ALIGN_UP(bytes, LARGE_PAGE_BYTES);
+}

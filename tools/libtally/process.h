@@ -1,0 +1,30 @@
+/* Other programs, run without a shell. */
+#pragma once
+
+#include <sys/types.h>
+
+#include "failure.h"
+
+#define PROCESS_NO_FILE (-1)
+
+struct process_spec {
+    const char *const *arguments; /* ends with NULL; the first is looked up in PATH */
+    const char *folder;           /* NULL: ours */
+    int input, output;            /* or PROCESS_NO_FILE; `output` also takes the errors */
+    bool outlives_us;             /* otherwise it is killed when the calling thread ends */
+};
+
+/* The process gets a session of its own, out of reach of the terminal's keys. */
+MUST_CHECK bool process_start(const struct process_spec *spec, pid_t *pid, struct failure *failure);
+
+/* Returns what a shell would: the exit status, or STATUS_SIGNAL plus the signal. */
+int process_wait(pid_t pid);
+
+/* Kills the process and all that it started, then is process_wait(). */
+int process_kill(pid_t pid);
+
+/* Does not collect the process, so that its number stays ours. */
+bool process_has_ended(pid_t pid);
+
+/* Runs it to its end, within our session, and gives its status. */
+MUST_CHECK bool process_run(const struct process_spec *spec, int *status, struct failure *failure);

@@ -1,0 +1,34 @@
+#include "report.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+_Static_assert(MAX_VM_NAME == 31 && REPORT_MAX_WORD == 63, "the widths in report_parse()");
+
+/* A guest's lines have | after the name, so they never match. */
+bool report_parse(const char *text, struct report_line *line)
+{
+    char number[sizeof("4294967295")];
+    int value_at = 0;
+
+    if (sscanf(text, "%31[^ :|]: telem.%10[0-9]>%63[A-Z_]:%*[0-9]:%*[0-9]:%63[^ ] = %n", line->vm,
+               number, line->side, line->name, &value_at) < 0 ||
+        !value_at)
+        return false;
+    line->number = (unsigned)strtoul(number, NULL, 10);
+    line->value = text + value_at;
+    return true;
+}
+
+bool report_event(const struct report_line *line, const char *event, uint64_t *count)
+{
+    struct text label = {0};
+    const char *found;
+
+    text_add(&label, " %s=", event);
+    found = strstr(line->value, label.chars);
+    if (found)
+        *count = strtoull(found + label.length, NULL, 10);
+    return found != NULL;
+}

@@ -1,0 +1,56 @@
+#include "scratch.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+static bool start_sweeper(struct scratch *scratch, struct failure *failure)
+{
+    const char *arguments[] = {"/bin/sh", "-c", "read -r _; command -p rm -rf -- \"$0\"",
+                               scratch->path, NULL};
+    struct process_spec spec = {
+        .arguments = arguments, .output = PROCESS_NO_FILE, .outlives_us = true};
+    int ends[2];
+    bool started;
+
+    if (pipe2(ends, O_CLOEXEC))
+        return failure_from_errno(failure, "make a pipe");
+    spec.input = ends[0];
+    scratch->lifeline = ends[1];
+    started = process_start(&spec, &scratch->sweeper, failure);
+    close(ends[0]);
+    if (!started)
+        close(ends[1]);
+    return started;
+}
+
+bool scratch_create(struct scratch *scratch, struct failure *failure)
+{
+    const char *parent = getenv("TMPDIR");
+    char pattern[PATH_MAX];
+
+    if (!parent || !*parent)
+        parent = P_tmpdir;
+    snprintf(pattern, sizeof(pattern), "%s/tally.XXXXXX", parent);
+    if (!mkdtemp(pattern))
+        return failure_set(failure, STATUS_MACHINE_FAILED,
+                           "cannot make a folder in %s: %s; TMPDIR names another place", parent,
+                           strerror(errno));
+    if (realpath(pattern, scratch->path) ? start_sweeper(scratch, failure)
+                                         : failure_from_errno(failure, "find the temporary folder"))
+        return true;
+    rmdir(pattern);
+    return false;
+}
+
+void scratch_remove(struct scratch *scratch)
+{
+    if (!scratch->sweeper)
+        return;
+    close(scratch->lifeline);
+    process_wait(scratch->sweeper);
+    scratch->sweeper = 0;
+}

@@ -1,0 +1,14 @@
+/* A private temporary folder that goes away however we end, SIGKILL included. */
+#pragma once
+
+#include "process.h"
+
+/* Zeroed, it is no folder. */
+struct scratch {
+    char path[PATH_MAX];
+    pid_t sweeper; /* removes the folder once nobody holds `lifeline` */
+    int lifeline;
+};
+
+MUST_CHECK bool scratch_create(struct scratch *scratch, struct failure *failure);
+void scratch_remove(struct scratch *scratch);

@@ -1,0 +1,79 @@
+#include "symbols.h"
+
+#include <dwarf.h>
+#include <elfutils/libdwfl.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MAX_INLINE_DEPTH 32
+
+/* Replaces `scope` by its child that holds the address. */
+static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
+{
+    for (int more = dwarf_child(scope, scope); more == 0; more = dwarf_siblingof(scope, scope))
+        if (dwarf_haspc(scope, address) > 0)
+            return true;
+    return false;
+}
+
+/* Outermost first. dwarf_getscopes() loses the functions that link-time optimisation inlined. */
+static unsigned find_functions(Dwfl_Module *module, Dwarf_Addr address, const char **names)
+{
+    Dwarf_Addr bias;
+    const Dwarf_Die *unit = dwfl_module_addrdie(module, address, &bias);
+    unsigned count = 0;
+
+    if (unit)
+        for (Dwarf_Die scope = *unit; count < MAX_INLINE_DEPTH && descend(&scope, address - bias);)
+            if (dwarf_tag(&scope) != DW_TAG_lexical_block && dwarf_diename(&scope))
+                names[count++] = dwarf_diename(&scope);
+    if (!count) {
+        const char *symbol = dwfl_module_addrname(module, address);
+
+        names[count++] = symbol ? symbol : "??";
+    }
+    return count;
+}
+
+static void print_place(FILE *out, Dwfl_Module *module, Dwarf_Addr address)
+{
+    const char *names[MAX_INLINE_DEPTH];
+    unsigned count = find_functions(module, address, names);
+    Dwfl_Line *source = dwfl_module_getsrc(module, address);
+    int line = 0;
+    const char *file = source ? dwfl_lineinfo(source, NULL, &line, NULL, NULL, NULL) : NULL;
+
+    fputs(names[--count], out);
+    if (file)
+        fprintf(out, " at %s:%d", file, line);
+    while (count)
+        fprintf(out, ", inlined in %s", names[--count]);
+    fputc('\n', out);
+}
+
+static void print_frames(FILE *out, Dwfl_Module *module, const char *at)
+{
+    for (unsigned depth = 0; (at = strstr(at, "0x")); depth++, at++) {
+        uint64_t address = strtoull(at, NULL, 16);
+
+        fprintf(out, "  #%-2u 0x%06lx in ", depth, address);
+        /* All but the first are return addresses, and the call lies just before each. */
+        print_place(out, module, address - (depth > 0));
+    }
+}
+
+bool symbols_print_backtrace(FILE *out, const char *elf_path, const char *line,
+                             struct failure *failure)
+{
+    static const Dwfl_Callbacks callbacks = {.find_debuginfo = dwfl_build_id_find_debuginfo};
+    Dwfl *session = dwfl_begin(&callbacks);
+    Dwfl_Module *module = dwfl_report_elf(session, "tally", elf_path, -1, 0, true);
+
+    if (module && dwfl_report_end(session, NULL, NULL) == 0)
+        print_frames(out, module, line);
+    else
+        failure_set(failure, STATUS_MACHINE_FAILED, "cannot read the symbols in %s: %s", elf_path,
+                    dwfl_errmsg(-1));
+    dwfl_end(session);
+    return module != NULL;
+}

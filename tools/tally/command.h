@@ -1,0 +1,18 @@
+/* The subcommands, and the messages that they share. */
+#pragma once
+
+#include "libtally/failure.h"
+
+struct command {
+    const char *name, *purpose;
+    /* argv[0] is the subcommand's name. Returns the exit status. */
+    int (*main)(int argc, char **argv);
+};
+
+extern const struct command check_command, run_command;
+
+/* One line on standard error, with control characters made harmless. */
+void say(const char *format, ...) PRINTF(1);
+
+/* Returns the failure's status. */
+int say_failure(const struct failure *failure);

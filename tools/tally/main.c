@@ -1,0 +1,69 @@
+#include <errno.h>
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "command.h"
+
+static const struct command *const commands[] = {&run_command, &check_command};
+
+static void print_usage(FILE *out)
+{
+    fputs("Usage: tally COMMAND [OPTION...]\n"
+          "Run guests under Tallyvisor, and count what they do and what they cost.\n\n",
+          out);
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        fprintf(out, "  %-8s %s\n", commands[i]->name, commands[i]->purpose);
+    fputs("\n'tally COMMAND --help' lists a command's options. 'tally --version' gives the "
+          "version.\n",
+          out);
+}
+
+static int dispatch(int argc, char **argv)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        if (strcmp(argv[0], commands[i]->name) == 0)
+            return commands[i]->main(argc, argv);
+    if (strcmp(argv[0], "--version") == 0) {
+        puts("tally " TALLY_VERSION);
+    } else if (strcmp(argv[0], "--help") == 0 || strcmp(argv[0], "-h") == 0 ||
+               strcmp(argv[0], "help") == 0) {
+        print_usage(stdout);
+    } else {
+        say("unknown command '%s'; see 'tally --help'", argv[0]);
+        return STATUS_BAD_INPUT;
+    }
+    return STATUS_OK;
+}
+
+/* A standard stream that was left closed would become the next file that we open. */
+static void fill_closed_streams(void)
+{
+    int file;
+
+    do
+        file = open("/dev/null", O_RDWR);
+    while (file >= 0 && file <= STDERR_FILENO);
+    close(file);
+}
+
+int main(int argc, char **argv)
+{
+    int status;
+
+    fill_closed_streams();
+    setvbuf(stderr, NULL, _IOLBF, 0);
+    signal(SIGCHLD, SIG_DFL);
+    if (argc < 2) {
+        print_usage(stderr);
+        return STATUS_BAD_INPUT;
+    }
+    status = dispatch(argc - 1, argv + 1);
+    if (status == STATUS_OK && fflush(stdout)) {
+        say("cannot write the output: %s", strerror(errno));
+        return STATUS_MACHINE_FAILED;
+    }
+    return status;
+}

@@ -1,0 +1,35 @@
+#include <ctype.h>
+#include <stdarg.h>
+#include <stdio.h>
+
+#include "command.h"
+
+static void say_line(const char *prefix, const char *text)
+{
+    fflush(stdout);
+    fputs(prefix, stderr);
+    for (; *text; text++)
+        if (iscntrl((unsigned char)*text))
+            fprintf(stderr, "\\x%02x", *text);
+        else
+            fputc(*text, stderr);
+    fputc('\n', stderr);
+}
+
+void say(const char *format, ...)
+{
+    char text[PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(text, sizeof(text), format, arguments);
+    va_end(arguments);
+    say_line("tally: ", text);
+}
+
+/* Editors jump to a line that starts with FILE:LINE:, so that gets no prefix. */
+int say_failure(const struct failure *failure)
+{
+    say_line(failure->cites_line ? "" : "tally: ", failure->message);
+    return (int)failure->status;
+}

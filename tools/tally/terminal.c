@@ -1,0 +1,75 @@
+#include "terminal.h"
+
+#include <signal.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "core/lib/base.h"
+
+static const int fatal_signals[] = {SIGHUP,  SIGQUIT, SIGILL,  SIGTRAP, SIGABRT, SIGBUS, SIGFPE,
+                                    SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM, SIGXCPU, SIGXFSZ};
+
+static struct termios original;
+static volatile sig_atomic_t is_raw, stop_signal;
+static unsigned patience;
+
+void terminal_restore(void)
+{
+    if (is_raw)
+        tcsetattr(STDIN_FILENO, TCSANOW, &original);
+    is_raw = false;
+}
+
+static void die(int number)
+{
+    if (number == SIGALRM && stop_signal)
+        number = stop_signal;
+    terminal_restore();
+    signal(number, SIG_DFL);
+    raise(number);
+}
+
+/* Repeats are ignored: timeout(1) signals both the process and its group. */
+static void ask_to_stop(int number)
+{
+    if (stop_signal)
+        return;
+    stop_signal = number;
+    alarm(patience);
+}
+
+void terminal_catch_signals(unsigned patience_seconds)
+{
+    patience = patience_seconds;
+    signal(SIGINT, ask_to_stop);
+    signal(SIGTERM, ask_to_stop);
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t i = 0; i < ARRAY_SIZE(fatal_signals); i++)
+        if (signal(fatal_signals[i], die) == SIG_IGN) /* as under nohup */
+            signal(fatal_signals[i], SIG_IGN);
+}
+
+int terminal_stop_signal(void)
+{
+    return stop_signal;
+}
+
+bool terminal_is_in_background(void)
+{
+    pid_t owner = tcgetpgrp(STDIN_FILENO);
+
+    return owner > 0 && owner != getpgrp();
+}
+
+bool terminal_make_raw(void)
+{
+    struct termios raw;
+
+    if (tcgetattr(STDIN_FILENO, &original))
+        return false;
+    raw = original;
+    cfmakeraw(&raw);
+    raw.c_oflag = original.c_oflag; /* our lines end in a bare line feed */
+    is_raw = true;
+    return tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
+}

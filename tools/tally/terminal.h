@@ -1,0 +1,21 @@
+/* The user's terminal and the signals that end tally, which must leave it as it was. */
+#pragma once
+
+#include <stdbool.h>
+
+/*
+ * From now on SIGINT and SIGTERM only ask us to stop. If we are still here `patience_seconds`
+ * later, say because nobody reads our output, they take effect after all.
+ */
+void terminal_catch_signals(unsigned patience_seconds);
+
+/* The first of those two that came, or 0. */
+int terminal_stop_signal(void);
+
+/* Whether standard input is a terminal that belongs to another job, so that reading would stop us.
+ */
+bool terminal_is_in_background(void);
+
+/* Has each key delivered as typed, with no echo. False if standard input is not a terminal. */
+bool terminal_make_raw(void);
+void terminal_restore(void);
