@@ -6,6 +6,13 @@
 
 #include "arch/x86/guest/memory.h"
 #include "arch/x86/vdev/irq.h"
+#include "arch/x86/vdev/vioapic.h"
+#include "arch/x86/vdev/vpci.h"
+#include "arch/x86/vdev/vpic.h"
+#include "arch/x86/vdev/vpit.h"
+#include "arch/x86/vdev/vpower.h"
+#include "arch/x86/vdev/vrtc.h"
+#include "arch/x86/vdev/vuart.h"
 #include "core/lib/ring.h"
 
 struct board_setup {
@@ -21,6 +28,15 @@ struct board_setup {
 struct board {
     uint64_t timer_deadline; /* when to call board_poll(), or NEVER */
     bool pic_output;         /* the PIC wants to interrupt */
+
+    struct guest_memory memory;
+    struct vuart uart;
+    struct vioapic ioapic;
+    struct vpic pic;
+    struct vpit pit;
+    struct vrtc rtc;
+    struct vpower power;
+    struct vpci pci;
 };
 
 /* Resets the devices and writes the ACPI tables into the guest's memory. */

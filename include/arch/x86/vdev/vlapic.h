@@ -6,8 +6,40 @@
 
 #include "arch/x86/vdev/irq.h"
 
+#define VLAPIC_VECTOR_WORDS 4
+#define VLAPIC_CLASSES      16 /* a vector's priority class is its upper four bits */
+
+/* The local vector table, in the order of its registers. */
+enum vlapic_lvt {
+    VLAPIC_LVT_TIMER,
+    VLAPIC_LVT_THERMAL,
+    VLAPIC_LVT_COUNTERS,
+    VLAPIC_LVT_LINT0,
+    VLAPIC_LVT_LINT1,
+    VLAPIC_LVT_ERROR,
+    VLAPIC_LVT_COUNT
+};
+
 struct vlapic {
     uint64_t timer_deadline; /* when to call vlapic_timer_expire(), or NEVER */
+
+    /* Other cores write these. */
+    uint64_t requested[VLAPIC_VECTOR_WORDS], level_triggered[VLAPIC_VECTOR_WORDS];
+    uint32_t new_errors;
+
+    /* Other cores read these. */
+    uint32_t id, mode, logical_id, destination_format, spurious, lvt[VLAPIC_LVT_COUNT];
+
+    /* An interrupt only preempts a lower class, so each class has at most one in service. */
+    uint32_t classes_in_service;
+    uint8_t in_service[VLAPIC_CLASSES];
+
+    uint32_t task_priority, error_status;
+    uint64_t command;
+
+    uint32_t initial_count, divide_configuration;
+    uint64_t timer_end; /* when the count reaches zero, or the TSC deadline; 0 when stopped */
+    uint64_t min_period, quiet_until;
 };
 
 /* A periodic timer fires at most once in `min_period` ticks, so that it cannot swamp the core. */

@@ -1,0 +1,308 @@
+/* Nothing ticks here: counts and outputs follow from the time since a channel started. */
+#include "arch/x86/vdev/wiring.h"
+
+#define PIT_HZ            1193182
+#define MIN_IRQ_TICKS     119 /* 100 microseconds, so that it cannot swamp the core */
+#define IRQ_CHANNEL       0
+#define SPEAKER_CHANNEL   2
+#define CONTROL_PORT      (VPIT_PORT + VPIT_CHANNELS)
+#define BINARY_RANGE      0x10000
+#define BCD_RANGE         10000
+#define REFRESH_TICK_MASK BIT(4) /* changes about every 15 microseconds */
+
+#define CONTROL_BCD             BIT(0)
+#define CONTROL_MODE(control)   FIELD(control, 3, 1)
+#define CONTROL_LOW_BYTE        BIT(4)
+#define CONTROL_HIGH_BYTE       BIT(5)
+#define CONTROL_BOTH_BYTES      (CONTROL_LOW_BYTE | CONTROL_HIGH_BYTE)
+#define CONTROL_SETTINGS        BITS(5, 0)
+#define CONTROL_SELECT(control) FIELD(control, 7, 6)
+
+#define SELECT_READ_BACK            3
+#define READ_BACK_CHANNELS(command) FIELD(command, 3, 1)
+#define READ_BACK_NO_STATUS         BIT(4)
+#define READ_BACK_NO_COUNT          BIT(5)
+
+#define STATUS_NULL_COUNT BIT(6)
+#define STATUS_OUTPUT     BIT(7)
+
+#define GATE_PORT_GATE     BIT(0)
+#define GATE_PORT_WRITABLE BITS(3, 0)
+#define GATE_PORT_REFRESH  BIT(4)
+#define GATE_PORT_OUTPUT   BIT(5)
+
+enum pit_mode {
+    MODE_TERMINAL_COUNT,
+    MODE_GATED_ONE_SHOT,
+    MODE_RATE,
+    MODE_SQUARE_WAVE,
+    MODE_STROBE,
+    MODE_GATED_STROBE,
+};
+
+void vpit_power_on(struct vpit *pit, uint32_t tsc_khz)
+{
+    *pit = (struct vpit){.deadline = NEVER};
+    vclock_init(&pit->clock, PIT_HZ, tsc_khz);
+    for (unsigned i = 0; i < VPIT_CHANNELS; i++) {
+        pit->channels[i].control = CONTROL_BOTH_BYTES;
+        pit->channels[i].gate = i != SPEAKER_CHANNEL;
+    }
+}
+
+/* 6 and 7 are other names for modes 2 and 3. */
+static enum pit_mode channel_mode(const struct vpit_channel *channel)
+{
+    unsigned mode = CONTROL_MODE(channel->control);
+
+    return mode > MODE_GATED_STROBE ? mode - 4 : mode;
+}
+
+static bool is_periodic(enum pit_mode mode)
+{
+    return mode == MODE_RATE || mode == MODE_SQUARE_WAVE;
+}
+
+static bool is_started_by_gate(enum pit_mode mode)
+{
+    return mode == MODE_GATED_ONE_SHOT || mode == MODE_GATED_STROBE;
+}
+
+static uint32_t channel_range(const struct vpit_channel *channel)
+{
+    return channel->control & CONTROL_BCD ? BCD_RANGE : BINARY_RANGE;
+}
+
+/* Ticks since the count was last loaded. */
+static uint64_t channel_elapsed(const struct vpit_channel *channel, uint64_t tick)
+{
+    uint64_t elapsed = channel->counting ? tick - channel->start : channel->held;
+
+    if (channel->period && is_periodic(channel_mode(channel)))
+        return vclock_phase(elapsed, channel->period);
+    return elapsed;
+}
+
+static uint32_t channel_high_ticks(const struct vpit_channel *channel)
+{
+    return (channel->period + 1) / 2;
+}
+
+static bool channel_output(const struct vpit_channel *channel, uint64_t tick)
+{
+    uint64_t elapsed = channel_elapsed(channel, tick);
+    enum pit_mode mode = channel_mode(channel);
+
+    if (mode == MODE_TERMINAL_COUNT)
+        return channel->period && elapsed >= channel->period;
+    if (!channel->counting)
+        return true;
+    if (mode == MODE_GATED_ONE_SHOT)
+        return elapsed >= channel->period;
+    if (mode == MODE_SQUARE_WAVE)
+        return elapsed < channel_high_ticks(channel);
+    return elapsed != (mode == MODE_RATE ? channel->period - 1 : channel->period);
+}
+
+static uint16_t channel_count(const struct vpit_channel *channel, uint64_t tick)
+{
+    uint64_t elapsed = channel_elapsed(channel, tick);
+    uint32_t range = channel_range(channel), period = channel->period;
+
+    if (channel_mode(channel) == MODE_SQUARE_WAVE) { /* it counts by twos, once for each half */
+        if (elapsed >= channel_high_ticks(channel))
+            elapsed -= channel_high_ticks(channel);
+        elapsed = 2 * elapsed + period % 2;
+    }
+
+    uint32_t count = (uint32_t)vclock_phase(period + range - vclock_phase(elapsed, range), range);
+
+    return channel->control & CONTROL_BCD ? vclock_to_bcd(count) : (uint16_t)count;
+}
+
+/* The first tick after `tick` at which the output rises, or NEVER. */
+static uint64_t channel_next_edge(const struct vpit_channel *channel, uint64_t tick)
+{
+    uint64_t elapsed = channel_elapsed(channel, tick);
+    uint64_t edge = channel->period + (channel_mode(channel) >= MODE_STROBE);
+
+    return channel->counting && elapsed < edge ? tick + edge - elapsed : NEVER;
+}
+
+static void channel_hold(struct vpit_channel *channel, uint64_t tick)
+{
+    channel->held = channel_elapsed(channel, tick);
+    channel->counting = false;
+}
+
+static void channel_set_gate(struct vpit_channel *channel, bool gate, uint64_t tick)
+{
+    enum pit_mode mode = channel_mode(channel);
+
+    if (gate && !channel->gate && channel->period) {
+        channel->start =
+            is_periodic(mode) || is_started_by_gate(mode) ? tick : tick - channel->held;
+        channel->counting = true;
+    } else if (!gate && !is_started_by_gate(mode)) {
+        channel_hold(channel, tick);
+    }
+    channel->gate = gate;
+}
+
+static void channel_load(struct vpit_channel *channel, uint16_t written, uint64_t tick)
+{
+    uint32_t count = channel->control & CONTROL_BCD ? vclock_from_bcd(written) : written;
+
+    channel->period = count ? count : channel_range(channel);
+    channel->start = tick;
+    channel->held = 0;
+    channel->counting = channel->gate && !is_started_by_gate(channel_mode(channel));
+}
+
+/* Returns whether that completed a count. */
+static bool channel_write(struct vpit_channel *channel, uint8_t value, uint64_t tick)
+{
+    unsigned access = channel->control & CONTROL_BOTH_BYTES;
+
+    if (access == CONTROL_BOTH_BYTES && !channel->writes_high) {
+        channel->low_byte = value;
+        channel->writes_high = true;
+        return false;
+    }
+    channel->writes_high = false;
+    channel_load(channel, access == CONTROL_LOW_BYTE ? value : value << 8 | channel->low_byte,
+                 tick);
+    return true;
+}
+
+static uint8_t channel_read(struct vpit_channel *channel, uint64_t tick)
+{
+    if (channel->status_is_latched) {
+        channel->status_is_latched = false;
+        return channel->latched_status;
+    }
+
+    unsigned access = channel->control & CONTROL_BOTH_BYTES;
+    uint16_t count =
+        channel->count_is_latched ? channel->latched_count : channel_count(channel, tick);
+    bool high = access == CONTROL_HIGH_BYTE || channel->reads_high;
+
+    channel->reads_high = access == CONTROL_BOTH_BYTES && !high;
+    if (!channel->reads_high)
+        channel->count_is_latched = false;
+    return (uint8_t)(high ? count >> 8 : count);
+}
+
+/* A latch keeps its first value until that has been read. */
+static void channel_latch_count(struct vpit_channel *channel, uint64_t tick)
+{
+    if (!channel->count_is_latched)
+        channel->latched_count = channel_count(channel, tick);
+    channel->count_is_latched = true;
+}
+
+static void channel_latch_status(struct vpit_channel *channel, uint64_t tick)
+{
+    if (!channel->status_is_latched)
+        channel->latched_status = channel->control | (channel->period ? 0 : STATUS_NULL_COUNT) |
+                                  (channel_output(channel, tick) ? STATUS_OUTPUT : 0);
+    channel->status_is_latched = true;
+}
+
+static void read_back(struct vpit *pit, uint8_t command, uint64_t tick)
+{
+    for_each_bit (i, READ_BACK_CHANNELS(command)) {
+        if (!(command & READ_BACK_NO_COUNT))
+            channel_latch_count(&pit->channels[i], tick);
+        if (!(command & READ_BACK_NO_STATUS))
+            channel_latch_status(&pit->channels[i], tick);
+    }
+}
+
+static void write_control(struct vpit *pit, uint8_t value, uint64_t tick)
+{
+    unsigned select = CONTROL_SELECT(value);
+
+    if (select == SELECT_READ_BACK) {
+        read_back(pit, value, tick);
+    } else if (!(value & CONTROL_BOTH_BYTES)) {
+        channel_latch_count(&pit->channels[select], tick);
+    } else {
+        pit->channels[select] = (struct vpit_channel){.control = value & CONTROL_SETTINGS,
+                                                      .gate = pit->channels[select].gate};
+        if (select == IRQ_CHANNEL)
+            pit->deadline = NEVER;
+    }
+}
+
+static void plan_interrupt(struct vpit *pit, uint64_t now)
+{
+    uint64_t edge = channel_next_edge(&pit->channels[IRQ_CHANNEL], vclock_ticks(&pit->clock, now));
+
+    if (edge == NEVER)
+        pit->deadline = NEVER;
+    else
+        pit->deadline = vclock_deadline(&pit->clock, GREATER(edge, pit->quiet_until), now);
+}
+
+void vpit_poll(struct board *board)
+{
+    struct vpit *pit = &board->pit;
+
+    if (pit->deadline == NEVER)
+        return;
+
+    uint64_t now = board_now();
+
+    if (now < pit->deadline)
+        return;
+    pit->quiet_until = vclock_ticks(&pit->clock, now) + MIN_IRQ_TICKS;
+    plan_interrupt(pit, now);
+    board_set_irq(board, BOARD_IRQ_PIT, true);
+    board_set_irq(board, BOARD_IRQ_PIT, false);
+    board_schedule(board);
+}
+
+uint8_t vpit_read(struct board *board, uint16_t port)
+{
+    struct vpit *pit = &board->pit;
+
+    if (port == CONTROL_PORT)
+        return UINT8_MAX;
+    return channel_read(&pit->channels[port - VPIT_PORT], vclock_ticks(&pit->clock, board_now()));
+}
+
+void vpit_write(struct board *board, uint16_t port, uint8_t value)
+{
+    vpit_poll(board);
+
+    struct vpit *pit = &board->pit;
+    unsigned index = port - VPIT_PORT;
+    uint64_t now = board_now(), tick = vclock_ticks(&pit->clock, now);
+
+    if (port == CONTROL_PORT)
+        write_control(pit, value, tick);
+    else if (channel_write(&pit->channels[index], value, tick) && index == IRQ_CHANNEL)
+        plan_interrupt(pit, now);
+    board_schedule(board);
+}
+
+uint8_t vpit_gate_read(struct board *board, uint16_t port)
+{
+    const struct vpit *pit = &board->pit;
+    uint64_t tick = vclock_ticks(&pit->clock, board_now());
+
+    (void)port;
+    return pit->gate_port | (tick & REFRESH_TICK_MASK ? GATE_PORT_REFRESH : 0) |
+           (channel_output(&pit->channels[SPEAKER_CHANNEL], tick) ? GATE_PORT_OUTPUT : 0);
+}
+
+void vpit_gate_write(struct board *board, uint16_t port, uint8_t value)
+{
+    struct vpit *pit = &board->pit;
+
+    (void)port;
+    pit->gate_port = value & GATE_PORT_WRITABLE;
+    channel_set_gate(&pit->channels[SPEAKER_CHANNEL], value & GATE_PORT_GATE,
+                     vclock_ticks(&pit->clock, board_now()));
+}
