@@ -47,7 +47,7 @@ static const struct form {
     {0xf6, MMIO_NOT, WIDTH_BIT | GROUP(2, 3)},
     {0xfe, MMIO_INC, WIDTH_BIT | GROUP(0, 1)},
     {0x80, MMIO_ADD, WIDTH_BIT | IMMEDIATE | GROUP(0, 7)},
-    {0x82, MMIO_ADD, WIDTH_BIT | IMMEDIATE_8 | GROUP(0, 7)},
+    {0x83, MMIO_ADD, IMMEDIATE_8 | GROUP(0, 7)},
     {0x00, MMIO_ADD, WIDTH_BIT},
     {0x02, MMIO_ADD, WIDTH_BIT | TO_REGISTER},
     {0x08, MMIO_OR, WIDTH_BIT},

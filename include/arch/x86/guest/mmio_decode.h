@@ -46,7 +46,7 @@ MUST_CHECK bool mmio_decode(const struct instruction_bytes *code,
 
 static inline uint64_t sign_extend(uint64_t value, unsigned bytes)
 {
-    unsigned spare_bits = 64 - 8 * bytes;
+    unsigned spare_bits = (64 - 8 * bytes) % 64;
 
     return (uint64_t)((int64_t)(value << spare_bits) >> spare_bits);
 }

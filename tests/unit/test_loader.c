@@ -1,0 +1,376 @@
+/* Links: arch/x86/guest/loader.c arch/x86/guest/loader_elf.c arch/x86/guest/loader_format.c
+ * arch/x86/guest/loader_linux.c arch/x86/guest/loader_multiboot.c arch/x86/guest/loader_pvh.c
+ * core/lib/text.c */
+#include <asm/bootparam.h>
+#include <elf.h>
+
+#include "arch/x86/guest/loader.h"
+#include "guest_test.h"
+
+#define FILE_BYTES  0x1000
+#define CODE_OFFSET 0x400 /* in every sample's file */
+#define TAG_OFFSET  0x200 /* of the Multiboot header or the notes */
+#define CODE        "the kernel's code"
+#define INITRD      "070701 and so on"
+
+#define MULTIBOOT_HEADER(flags) 0x1badb002, (flags), -(0x1badb002U + (flags))
+
+#define PUT_WORDS(...)                                                                             \
+    memcpy(file.bytes + TAG_OFFSET, (uint32_t[]){__VA_ARGS__}, sizeof((uint32_t[]){__VA_ARGS__}))
+
+static union {
+    uint8_t bytes[FILE_BYTES];
+    struct boot_params bzimage;
+    struct {
+        Elf32_Ehdr header;
+        Elf32_Phdr load;
+    } elf32;
+    struct {
+        Elf64_Ehdr header;
+        Elf64_Phdr load, notes;
+    } elf64;
+} file;
+
+static struct guest_images images;
+static struct guest_memory memory;
+static struct text error;
+
+static void make_blank(void)
+{
+    memset(&file, 0, sizeof(file));
+    memcpy(file.bytes + CODE_OFFSET, CODE, sizeof(CODE));
+    images = (struct guest_images){
+        {file.bytes, FILE_BYTES}, {(const uint8_t *)INITRD, sizeof(INITRD)}, "name", "a=1 b"};
+}
+
+static void make_linux(void)
+{
+    make_blank();
+    file.bzimage.hdr = (struct setup_header){
+        .setup_sects = 1,
+        .syssize = (FILE_BYTES - CODE_OFFSET) / 16,
+        .jump = 0x6aeb,
+        .header = 0x53726448,
+        .version = 0x20f,
+        .loadflags = LOADED_HIGH,
+        .initrd_addr_max = 0x7fffffff,
+        .relocatable_kernel = 1,
+        .cmdline_size = 5,
+        .pref_address = 16 * MIB,
+        .init_size = 40 * MIB,
+        .kernel_info_offset = 0x1234,
+    };
+}
+
+static void make_flat(void)
+{
+    make_blank();
+    PUT_WORDS(MULTIBOOT_HEADER(0x10003), MIB + 0x100, MIB, MIB + 0xf00, 2 * MIB + 1, MIB + 0x300);
+}
+
+/* Linked to run at 3 GiB. */
+static void make_elf32(void)
+{
+    make_blank();
+    file.elf32.header = (Elf32_Ehdr){.e_ident = ELFMAG "\1\1\1",
+                                     .e_machine = EM_386,
+                                     .e_entry = 0xc0100000,
+                                     .e_phoff = sizeof(Elf32_Ehdr),
+                                     .e_phentsize = sizeof(Elf32_Phdr),
+                                     .e_phnum = 1};
+    file.elf32.load = (Elf32_Phdr){PT_LOAD, CODE_OFFSET, 0xc0100000, MIB, FILE_BYTES - CODE_OFFSET,
+                                   MIB + 1, 0,           0};
+    PUT_WORDS(MULTIBOOT_HEADER(3));
+}
+
+static void make_elf64(void)
+{
+    make_blank();
+    file.elf64.header = (Elf64_Ehdr){.e_ident = ELFMAG "\2\1\1",
+                                     .e_machine = EM_X86_64,
+                                     .e_entry = MIB,
+                                     .e_phoff = sizeof(Elf64_Ehdr),
+                                     .e_phentsize = sizeof(Elf64_Phdr),
+                                     .e_phnum = 2};
+    file.elf64.load =
+        (Elf64_Phdr){PT_LOAD, 0, CODE_OFFSET, -2 * GIB, MIB, FILE_BYTES - CODE_OFFSET, MIB + 1, 0};
+    file.elf64.notes = (Elf64_Phdr){.p_type = PT_NOTE, .p_offset = TAG_OFFSET, .p_filesz = 44};
+    PUT_WORDS(MULTIBOOT_HEADER(0));
+}
+
+/* Another owner's note of the same type comes first. */
+static void make_pvh(void)
+{
+    make_elf64();
+    file.elf64.header.e_entry = 0;
+    PUT_WORDS(4, 5, 18, 0x554e47, 0, 0, 4, 4, 18, 0x6e6558, MIB);
+}
+
+static void (*const samples[])(void) = {make_flat, make_elf32, make_elf64, make_pvh, make_linux};
+
+static void *at(gpa_t address)
+{
+    return memory.base + address;
+}
+
+static struct guest_entry load(uint64_t size)
+{
+    struct guest_entry entry;
+
+    if (loader_check(&images, size, &error) != LOADER_OK)
+        fail_msg("%s", error.chars);
+    memory_renew(&memory, size);
+    entry = loader_load(&images, &memory);
+    assert_string_equal(at(entry.eip), CODE);
+    return entry;
+}
+
+static void expect_refusal(uint64_t size, enum loader_fault fault, const char *words)
+{
+    assert_int_equal(loader_check(&images, size, &error), fault);
+    if (!strstr(error.chars, words))
+        fail_msg("'%s' lacks '%s'", error.chars, words);
+}
+
+static void expect_bad_kernel(const char *words)
+{
+    expect_refusal(GIB, LOADER_BAD_KERNEL, words);
+}
+
+/* The map of a 5 GiB guest, in entries that start `stride` bytes apart. */
+static void expect_map(const void *map, size_t stride)
+{
+    const struct boot_e820_entry expected[] = {
+        {0, 0x9fc00, 1}, {0x9fc00, 0x60400, 2}, {MIB, 3 * GIB - MIB, 1}, {4 * GIB, 2 * GIB, 1}};
+
+    for (size_t i = 0; i < ARRAY_SIZE(expected); i++)
+        assert_memory_equal((const uint8_t *)map + i * stride, &expected[i], sizeof(expected[i]));
+}
+
+static void test_entry_state(void **state)
+{
+    static const uint8_t zeros[0x10000];
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
+        struct guest_entry entry;
+
+        samples[i]();
+        entry = load(128 * MIB);
+        assert_int_equal(entry.gdt_limit, 31);
+        assert_int_equal(*(uint64_t *)at(entry.gdt_base + GUEST_ENTRY_CS), 0xcf9b000000ffff);
+        assert_int_equal(*(uint64_t *)at(entry.gdt_base + GUEST_ENTRY_DS), 0xcf93000000ffff);
+        assert_in_range(entry.esp, 0x8000, GUEST_RESERVED_START);
+        assert_memory_equal(at(entry.esp - 0x4000), zeros, 0x4000);
+        assert_memory_equal(at(0), zeros, sizeof(zeros));
+        assert_memory_equal(at(GUEST_ACPI_START), zeros, sizeof(zeros));
+    }
+}
+
+static void test_linux(void **state)
+{
+    struct boot_params *params;
+
+    (void)state;
+    make_linux();
+    params = at(load(5 * GIB).esi);
+    assert_int_equal(params->hdr.code32_start, 16 * MIB);
+    assert_int_equal(params->hdr.type_of_loader, 0xff);
+    assert_int_equal(params->hdr.kernel_info_offset, 0x1234);
+    assert_string_equal(at(params->hdr.cmd_line_ptr), "a=1 b");
+    assert_int_equal(params->hdr.ramdisk_image, 2 * GIB - PAGE_BYTES);
+    assert_int_equal(params->hdr.ramdisk_size, sizeof(INITRD));
+    assert_string_equal(at(params->hdr.ramdisk_image), INITRD);
+    assert_int_equal(params->acpi_rsdp_addr, GUEST_ACPI_START);
+    assert_int_equal(params->e820_entries, 4);
+    expect_map(params->e820_table, 20);
+}
+
+/* It cannot be moved, and its file ends in the middle of a paragraph. */
+static void test_memtest_like(void **state)
+{
+    struct boot_params *params;
+
+    (void)state;
+    make_linux();
+    file.bzimage.hdr.relocatable_kernel = 0;
+    file.bzimage.hdr.pref_address = MIB;
+    file.bzimage.hdr.init_size = 0x6acf8;
+    images.kernel.size -= 8;
+    images.initrd = (struct blob){0};
+    params = at(load(2 * MIB).esi);
+    assert_int_equal(params->hdr.code32_start, MIB);
+    assert_int_equal(params->hdr.ramdisk_image | params->hdr.ramdisk_size, 0);
+    assert_int_equal(params->e820_entries, 3);
+}
+
+static void test_linux_refusals(void **state)
+{
+    (void)state;
+    make_linux();
+    expect_refusal(72 * MIB, LOADER_TOO_LITTLE_MEMORY, "need at least 73 MiB, but the VM has 72");
+    load(73 * MIB);
+    images.initrd = (struct blob){(const uint8_t *)"\x1f\x8b..\0\0\0\1", 8}; /* 16 MiB unpacked */
+    expect_refusal(73 * MIB, LOADER_TOO_LITTLE_MEMORY, "105 MiB");
+    file.bzimage.hdr.initrd_addr_max = 56 * MIB - 1;
+    expect_bad_kernel("initrd is too large");
+    images.command_line = "a=1 bc";
+    expect_refusal(GIB, LOADER_BAD_COMMAND_LINE, "6 characters, but this kernel takes at most 5");
+    file.bzimage.hdr.version = 0x209;
+    expect_bad_kernel("too old");
+}
+
+static void test_multiboot(void **state)
+{
+    (void)state;
+    for (size_t i = 0; samples[i] != make_pvh; i++) {
+        struct guest_entry entry;
+        const uint32_t *info;
+        const uint32_t *module;
+
+        samples[i]();
+        expect_refusal(2 * MIB, LOADER_TOO_LITTLE_MEMORY, "3 MiB");
+        entry = load(5 * GIB);
+        info = at(entry.ebx);
+        module = at(info[6]);
+        assert_int_equal(entry.eax, 0x2badb002);
+        assert_memory_equal(info, ((uint32_t[]){0x24d, 639, 3071 * KIB}), 12);
+        assert_string_equal(at(info[4]), "name a=1 b");
+        assert_int_equal(info[5], 1);
+        assert_int_equal(module[0], 2 * MIB + PAGE_BYTES);
+        assert_int_equal(module[1] - module[0], sizeof(INITRD));
+        assert_string_equal(at(module[0]), INITRD);
+        assert_int_equal(info[11], 4 * 24);
+        assert_int_equal(*(uint32_t *)at(info[12]), 20);
+        expect_map(at(info[12] + 4), 24);
+        assert_string_equal(at(info[16]), "Tallyvisor");
+    }
+}
+
+static void test_multiboot_with_nothing_optional(void **state)
+{
+    const uint32_t *info;
+
+    (void)state;
+    make_blank();
+    PUT_WORDS(MULTIBOOT_HEADER(0x10000), 0x8200, 0x8000, 0, 0, 0x8400);
+    images.initrd = (struct blob){0};
+    images.command_line = "";
+    info = at(load(MIB).ebx);
+    assert_string_equal(at(info[4]), "name");
+    assert_int_equal(info[5], 0);
+}
+
+static void test_pvh(void **state)
+{
+    const uint64_t *info;
+    const uint64_t *module;
+
+    (void)state;
+    make_pvh();
+    info = at(load(5 * GIB).ebx);
+    module = at(info[2]);
+    assert_memory_equal(info, ((uint32_t[]){0x336ec578, 1, 0, 1}), 16);
+    assert_string_equal(at(module[0]), INITRD);
+    assert_int_equal(module[1], sizeof(INITRD));
+    assert_string_equal(at(info[3]), "a=1 b");
+    assert_int_equal(info[4], GUEST_ACPI_START);
+    expect_map(at(info[5]), 24);
+    assert_int_equal(info[6], 4);
+}
+
+static void test_unusable_files(void **state)
+{
+    (void)state;
+    make_blank();
+    expect_bad_kernel("unknown format; a kernel must be a Linux bzImage, a Multiboot 1");
+    memcpy(file.bytes, "MZ", sizeof("MZ"));
+    expect_bad_kernel("PE");
+    memcpy(file.bytes, "\x1f\x8b", sizeof("\x1f\x8b"));
+    expect_bad_kernel("gzip");
+    PUT_WORDS(MULTIBOOT_HEADER(0));
+    expect_bad_kernel("needs address fields");
+    PUT_WORDS(MULTIBOOT_HEADER(0x10008));
+    expect_bad_kernel("unknown features");
+    PUT_WORDS(MULTIBOOT_HEADER(0x10000), MIB + TAG_OFFSET + 4, MIB);
+    expect_bad_kernel("contradict");
+    images.kernel.size = 0;
+    expect_bad_kernel("empty");
+    make_elf32();
+    file.elf32.header.e_entry = 5;
+    expect_bad_kernel("entry point 0x5");
+    PUT_WORDS(0);
+    expect_bad_kernel("no PVH note");
+    file.elf32.header.e_machine = EM_ARM;
+    expect_bad_kernel("not for x86");
+}
+
+static void test_segments_outside_ram(void **state)
+{
+    const gpa_t addresses[] = {0x400, 0x7ffff, GUEST_ACPI_START, 3 * GIB - 1, 4 * GIB, -PAGE_BYTES};
+
+    (void)state;
+    make_pvh();
+    file.elf64.load.p_memsz = PAGE_BYTES;
+    for (size_t i = 0; i < ARRAY_SIZE(addresses); i++) {
+        file.elf64.load.p_paddr = addresses[i];
+        expect_bad_kernel("outside the RAM");
+    }
+}
+
+static void test_truncation_is_named(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(samples); i++) {
+        samples[i]();
+        for (images.kernel.size = FILE_BYTES - 16; images.kernel.size > 0x20c; images.kernel.size--)
+            expect_bad_kernel("truncated");
+    }
+}
+
+/* Whatever passes the check must load within its file and its memory, and start in RAM. */
+static void test_damaged_files(void **state)
+{
+    unsigned loaded = 0;
+
+    (void)state;
+    memory_renew(&memory, 80 * MIB);
+    for (unsigned i = 0; i < 50000; i++) {
+        size_t size = random_below(4) ? FILE_BYTES : 1 + random_below(FILE_BYTES);
+        uint8_t *copy = malloc(size);
+
+        samples[i % ARRAY_SIZE(samples)]();
+        for (unsigned left = 1 + random_below(12); left; left--)
+            memset(file.bytes + random_below(0x270),
+                   random_below(2) ? 0xff : (uint8_t)random_word(), 1 + random_below(8));
+        images.kernel = (struct blob){memcpy(copy, file.bytes, size), size};
+        text_clear(&error);
+        if (loader_check(&images, memory.low_end, &error) == LOADER_OK) {
+            assert_in_range(loader_load(&images, &memory).eip, 0x500, memory.low_end - 1);
+            loaded++;
+        } else {
+            assert_in_range(error.length, 10, 200);
+        }
+        free(copy);
+    }
+    assert_in_range(loaded, 5000, 45000);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_entry_state),
+        cmocka_unit_test(test_linux),
+        cmocka_unit_test(test_memtest_like),
+        cmocka_unit_test(test_linux_refusals),
+        cmocka_unit_test(test_multiboot),
+        cmocka_unit_test(test_multiboot_with_nothing_optional),
+        cmocka_unit_test(test_pvh),
+        cmocka_unit_test(test_unusable_files),
+        cmocka_unit_test(test_segments_outside_ram),
+        cmocka_unit_test(test_truncation_is_named),
+        cmocka_unit_test(test_damaged_files),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
