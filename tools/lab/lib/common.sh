@@ -60,3 +60,14 @@ cached() {
         mv -T "$path.partial" "$path"
     ) 9>"$path.lock"
 }
+
+# sources_digest FILE...: changes when any of these files of the lab does.
+sources_digest() {
+    cat "$@" | digest
+}
+
+# compile_c ARGS...: the C compiler, as every machine's share of the lab is built with it.
+compile_c() {
+    cc -std=c11 -O2 -g -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wstrict-prototypes \
+        -Wmissing-prototypes -Werror "$@"
+}

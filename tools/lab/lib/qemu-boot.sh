@@ -1,0 +1,82 @@
+# shellcheck shell=bash
+# QEMU's command line. Each function adds its part to QEMU.
+
+QEMU_MAX_CORES=255
+
+# with_setting BASE KEY: BASE, and after a comma the setting, if there is one.
+with_setting() {
+    local extra
+    extra=$(setting "$2")
+    echo "$1${extra:+,$extra}"
+}
+
+qemu_add_kvm() {
+    local cpu=host
+    [[ -z ${OPTION[deterministic]} ]] || usage_error "kvm cannot be --deterministic"
+    [[ $(setting pmu) != off ]] || cpu+=,pmu=off
+    QEMU+=(-accel kvm -cpu "$(with_setting "$cpu" cpu)")
+}
+
+qemu_add_tcg() {
+    # A Zen 2. Its highest extended leaf must reach PerfMonV2's, or the leaves between are junk.
+    local cpu=max,family=23,model=49,la57=off
+    [[ $(setting pmu) != v2 ]] || cpu+=,xlevel=0x80000022
+    QEMU+=(-cpu "$(with_setting "$cpu" cpu)")
+    if [[ -n ${OPTION[deterministic]} ]]; then
+        QEMU+=(-accel tcg -icount 'shift=0,sleep=off' -seed 1
+            -rtc 'base=2024-01-01T00:00:00,clock=vm')
+    else
+        # The plugin needs a thread for each core.
+        QEMU+=(-accel 'tcg,thread=multi')
+    fi
+}
+
+qemu_add_plugin() {
+    [[ -n $QEMU_PLUGIN ]] || return 0
+    [[ $(setting pmu) != off || -n $(setting baud) || $(setting svm-locked-off) == on ]] || return 0
+    QEMU+=(-plugin "${QEMU_PLUGIN//,/,,}")
+}
+
+qemu_add_uart() {
+    QEMU+=(-chardev "socket,id=line,host=127.0.0.1,port=${OPTION[serial-port]},nodelay=on")
+    case $(setting uart com1) in
+    com1) QEMU+=(-device 'isa-serial,chardev=line,index=0') ;;
+    com2) QEMU+=(-device 'isa-serial,chardev=line,index=1') ;;
+    pci) QEMU+=(-device 'pci-serial,chardev=line') ;;
+    esac
+}
+
+qemu_add_payload() {
+    if [[ -v OPTION[disk] ]]; then
+        # Read-only, or OVMF would save its variables on the caller's image.
+        QEMU+=(-bios "$OVMF" -boot 'menu=on,splash-time=0'
+            -drive "if=none,id=boot,format=raw,readonly=on,file=${OPTION[disk]//,/,,}"
+            -device 'virtio-blk-pci,drive=boot,bootindex=0')
+    else
+        QEMU+=(-kernel "${OPTION[kernel]}" -append "${OPTION[append]}")
+        [[ ! -v OPTION[initrd] ]] || QEMU+=(-initrd "${OPTION[initrd]}")
+    fi
+}
+
+host_memory_mib() {
+    local kib
+    read -r _ kib _ </proc/meminfo
+    echo $((kib / 1024))
+}
+
+qemu_boot() {
+    check_size "$QEMU_MAX_CORES" "$(host_memory_mib)"
+    qemu_setup
+    QEMU+=(-nodefaults -no-user-config -nic none -display none -no-reboot -m "${OPTION[memory]}"
+        -M "$(with_setting q35,smm=off,sata=off qemu-machine)"
+        -smp "$(with_setting "${OPTION[cores]}" smp)")
+    if [[ $MACHINE == kvm ]]; then
+        qemu_add_kvm
+    else
+        qemu_add_tcg
+        qemu_add_plugin
+    fi
+    qemu_add_uart
+    qemu_add_payload
+    exec "${QEMU[@]}" "${QEMU_EXTRA_ARGUMENTS[@]}" </dev/null >&2
+}

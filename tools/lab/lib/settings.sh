@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Checks TALLY_LAB. The model reads the same variable, and relies on these checks.
+
+declare -A SETTING=()
+QEMU_EXTRA_ARGUMENTS=()
+
+# setting_rule KEY: the machines on which it has an effect, and the values that it takes.
+setting_rule() {
+    local amd=qemu-amd,bochs-amd modelled=qemu-amd,bochs-amd,bochs-intel switch='on|off'
+    case $1 in
+    pmu)
+        case $MACHINE in
+        *-amd) echo "$amd off|legacy|core|v2" ;;
+        *-intel) echo "bochs-intel off|2|3|4|5" ;;
+        *) echo "kvm off" ;;
+        esac
+        ;;
+    cpu) echo "$modelled,kvm .+" ;;
+    cpuid-model) echo "bochs-intel (0x)?[0-9a-fA-F]{1,2}" ;;
+    full-width | hybrid | no-global-ctrl-load | vmx-locked-off) echo "bochs-intel $switch" ;;
+    drop-guest-host-bits | svm-locked-off) echo "$amd $switch" ;;
+    firmware-counters | audit) echo "$modelled $switch" ;;
+    dead-event) echo "$modelled (0x)?[0-9a-fA-F]{1,9}" ;;
+    deaf-selector) echo "$modelled [0-7]" ;;
+    cycle-scale) echo "$modelled [1-9][0-9]{0,11}" ;;
+    baud) echo "$modelled [1-9][0-9]{2,6}" ;;
+    uart) echo "qemu-amd,kvm com1|com2|pci|none" ;;
+    smp | qemu-machine | qemu-args) echo "qemu-amd,kvm .+" ;;
+    esac
+}
+
+read_setting() {
+    local key=${1%%=*} value=${1#*=} machines values
+    read -r machines values <<<"$(setting_rule "$key")"
+    [[ $1 == *=* && -n $machines ]] || usage_error "TALLY_LAB: unknown setting '$1'"
+    [[ ,$machines, == *,$MACHINE,* ]] ||
+        usage_error "TALLY_LAB: $key is for ${machines//,/, }, not for $MACHINE"
+    [[ $value =~ ^($values)$ ]] ||
+        usage_error "TALLY_LAB: on $MACHINE, $key must match $values, not '$value'"
+    SETTING[$key]=$value
+    [[ $key != qemu-args ]] || QEMU_EXTRA_ARGUMENTS+=("$value")
+}
+
+read_settings() {
+    local words word
+    read -r -d '' -a words <<<"${TALLY_LAB-}" || true
+    for word in "${words[@]}"; do
+        read_setting "$word"
+    done
+}
+
+# setting KEY [DEFAULT]
+setting() {
+    echo "${SETTING[$1]-${2-}}"
+}

@@ -1,0 +1,64 @@
+#include "core.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+void core_init(struct core *core, const struct pmu_vendor *vendor, const struct settings *settings,
+               unsigned index, uint32_t signature, struct shared_cache *shared)
+{
+    memset(core, 0, sizeof *core);
+    pmu_init(&core->pmu, vendor, settings, index, signature);
+    core->memory.shared = shared;
+    core->memory.activity = &core->pending;
+}
+
+void core_commit(struct core *core)
+{
+    uint64_t *events = core->pending.events;
+    uint64_t *totals = core->totals[core_in_guest(core)][core->context & CONTEXT_USER];
+
+    events[EVENT_REFERENCE_CYCLES] = events[EVENT_INSTRUCTIONS] + core->pending.stall_cycles;
+    events[EVENT_CYCLES] = events[EVENT_REFERENCE_CYCLES] * core->pmu.settings->cycle_scale;
+    pmu_count(&core->pmu, core->context, events);
+    for (unsigned event = 0; event < EVENT_COUNT; event++)
+        totals[event] += events[event];
+    memset(&core->pending, 0, sizeof core->pending);
+}
+
+void core_switch(struct core *core, unsigned context)
+{
+    core_commit(core);
+    core->context = context;
+}
+
+void core_enter_guest(struct core *core, uint64_t control_block, bool flush_tlb)
+{
+    if (flush_tlb || control_block != core->last_guest)
+        memory_flush_tlb(&core->memory, true);
+    core->last_guest = control_block;
+    core->entries++;
+}
+
+void core_vmrun(struct core *core, uint64_t vmcb, unsigned cpl, bool flush_tlb)
+{
+    core_enter_guest(core, vmcb, flush_tlb);
+    core_switch(core, CONTEXT_SVME | CONTEXT_GUEST | (cpl ? CONTEXT_USER : 0));
+    core->pending.events[EVENT_INSTRUCTIONS]++;
+    core->pending.events[EVENT_BRANCHES]++;
+    core_commit(core);
+}
+
+void core_print_audit(const struct core *core)
+{
+    for (unsigned guest = 0; guest < 2; guest++) {
+        for (unsigned user = 0; user < 2; user++) {
+            fprintf(stderr, "lab: audit: core=%u side=%s level=%s entries=%" PRIu64, core->pmu.core,
+                    guest ? "guest" : "host", user ? "user" : "kernel", core->entries);
+            for (enum event event = 0; event < EVENT_COUNT; event++)
+                fprintf(stderr, " %s=%" PRIu64, event_name(event),
+                        core->totals[guest][user][event]);
+            fputc('\n', stderr);
+        }
+    }
+}

@@ -1,0 +1,39 @@
+/* One modelled core. An adapter tells it what the emulated core does. */
+#ifndef LAB_CORE_H
+#define LAB_CORE_H
+
+#include "memory.h"
+#include "pmu.h"
+
+struct core {
+    struct pmu pmu;
+    unsigned context;
+    /* What has happened in `context` since the counters were last brought up to date. */
+    struct activity pending;
+    /* Kept apart from the counters, and never wrapped: host or guest, then kernel or user. */
+    uint64_t totals[2][2][EVENT_COUNT];
+    uint64_t entries;
+    uint64_t last_guest;
+    struct memory memory;
+};
+
+void core_init(struct core *core, const struct pmu_vendor *vendor, const struct settings *settings,
+               unsigned index, uint32_t signature, struct shared_cache *shared);
+
+/* Brings the counters up to date. It must precede any access to them. */
+void core_commit(struct core *core);
+void core_switch(struct core *core, unsigned context);
+
+/* A VM entry. `control_block` tells guests apart, as an ASID or VPID would. */
+void core_enter_guest(struct core *core, uint64_t control_block, bool flush_tlb);
+/* The same, and VMRUN retires in the guest, at the privilege level that it enters. */
+void core_vmrun(struct core *core, uint64_t vmcb, unsigned cpl, bool flush_tlb);
+
+void core_print_audit(const struct core *core);
+
+static inline bool core_in_guest(const struct core *core)
+{
+    return core->context & CONTEXT_GUEST;
+}
+
+#endif

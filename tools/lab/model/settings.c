@@ -1,0 +1,70 @@
+#include "settings.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#define BLANKS " \t\n"
+
+/* Where the value of the last `key=` begins, or NULL. */
+static const char *find(const char *text, const char *key)
+{
+    const char *value = NULL;
+    size_t length = strlen(key);
+
+    while (text && *text) {
+        if (strncmp(text, key, length) == 0 && text[length] == '=')
+            value = text + length + 1;
+        text += strcspn(text, BLANKS);
+        text += strspn(text, BLANKS);
+    }
+    return value;
+}
+
+static bool equals(const char *text, const char *key, const char *word)
+{
+    const char *value = find(text, key);
+
+    return value && strcspn(value, BLANKS) == strlen(word) && !strncmp(value, word, strlen(word));
+}
+
+static uint64_t number(const char *text, const char *key, int base, uint64_t fallback)
+{
+    const char *value = find(text, key);
+    char *end;
+
+    if (!value)
+        return fallback;
+    uint64_t result = strtoull(value, &end, base);
+    return end == value ? fallback : result;
+}
+
+static enum amd_pmu amd_pmu(const char *text)
+{
+    if (equals(text, "pmu", "legacy"))
+        return AMD_PMU_LEGACY;
+    return equals(text, "pmu", "v2") ? AMD_PMU_V2 : AMD_PMU_CORE;
+}
+
+struct settings settings_parse(const char *text)
+{
+    bool hybrid = equals(text, "hybrid", "on");
+
+    return (struct settings){
+        .pmu_off = equals(text, "pmu", "off"),
+        .amd_pmu = amd_pmu(text),
+        .intel_version = number(text, "pmu", 10, hybrid ? 5 : 3),
+        .cpuid_model = number(text, "cpuid-model", 16, SETTING_UNSET),
+        .dead_event = number(text, "dead-event", 16, SETTING_UNSET),
+        .deaf_selector = number(text, "deaf-selector", 10, SETTING_UNSET),
+        .cycle_scale = number(text, "cycle-scale", 10, 1),
+        .baud = number(text, "baud", 10, SETTING_UNSET),
+        .full_width = !equals(text, "full-width", "off"),
+        .hybrid = hybrid,
+        .firmware_counters = equals(text, "firmware-counters", "on"),
+        .drop_guest_host_bits = equals(text, "drop-guest-host-bits", "on"),
+        .no_global_ctrl_load = equals(text, "no-global-ctrl-load", "on"),
+        .vmx_locked_off = equals(text, "vmx-locked-off", "on"),
+        .svm_locked_off = equals(text, "svm-locked-off", "on"),
+        .audit = equals(text, "audit", "on"),
+    };
+}

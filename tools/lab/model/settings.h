@@ -1,0 +1,38 @@
+/* The part of TALLY_LAB that shapes the model. docs/lab.md lists the keys. */
+#ifndef LAB_SETTINGS_H
+#define LAB_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define SETTING_UNSET UINT64_MAX
+
+enum amd_pmu {
+    AMD_PMU_LEGACY,
+    AMD_PMU_CORE,
+    AMD_PMU_V2
+};
+
+struct settings {
+    bool pmu_off;
+    enum amd_pmu amd_pmu;
+    uint64_t intel_version;
+    uint64_t cpuid_model;
+    uint64_t dead_event;
+    uint64_t deaf_selector;
+    uint64_t cycle_scale;
+    uint64_t baud;
+    bool full_width;
+    bool hybrid;
+    bool firmware_counters;
+    bool drop_guest_host_bits;
+    bool no_global_ctrl_load;
+    bool vmx_locked_off;
+    bool svm_locked_off;
+    bool audit;
+};
+
+/* `lab boot` has validated the text, which may be NULL. Keys meant for it are passed over. */
+struct settings settings_parse(const char *text);
+
+#endif

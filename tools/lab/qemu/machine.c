@@ -1,0 +1,92 @@
+/* Looks at the emulated machine: a core's state, its VMCB and its local APIC. */
+#include "plugin.h"
+
+#include <string.h>
+
+#define RESET_IP      0xfff0
+#define RESET_FLAGS   2
+#define RESET_CS      0xf000
+#define RESET_CS_BASE 0xffff0000
+#define RESET_CR0     0x60000010
+/* QEMU's CPU object is larger than this, and has the x86 state within it. */
+#define STATE_SEARCH_BYTES 20480
+
+#define VMCB_CS_BASE 0x418
+#define VMCB_RIP     0x578
+
+#define APIC_BASE_FLAGS       UINT64_C(0xfff)
+#define APIC_REGISTER_STRIDE  16
+#define APIC_ID               0x02
+#define APIC_LVT_COUNTERS     0x34
+#define XAPIC_ID_SHIFT        24
+#define LVT_VECTOR_AND_MODE   UINT32_C(0x7ff)
+#define LVT_MASKED            (UINT32_C(1) << 16)
+#define MSI_ADDRESS           UINT64_C(0xfee00000)
+#define MSI_DESTINATION_SHIFT 12
+
+/* Recognising the reset values also proves that `struct x86` still matches QEMU's layout. */
+struct x86 *machine_find_state(void *cpu)
+{
+    for (size_t word = 0; word < STATE_SEARCH_BYTES / sizeof(uint64_t); word++) {
+        struct x86 *x86 = (struct x86 *)((uint64_t *)cpu + word);
+        const struct x86_segment *code = &x86->segments[SEGMENT_CS];
+
+        if (x86->ip == RESET_IP && x86->flags == RESET_FLAGS && code->selector == RESET_CS &&
+            code->base == RESET_CS_BASE && x86->control[0] == RESET_CR0 && x86->registers[REG_DX])
+            return x86;
+    }
+    return NULL;
+}
+
+unsigned machine_context(const struct x86 *x86)
+{
+    return (x86->state & STATE_CPL ? CONTEXT_USER : 0u) |
+           (x86->state & STATE_GUEST ? CONTEXT_GUEST : 0u) |
+           (x86->state & STATE_SVME ? CONTEXT_SVME : 0u);
+}
+
+unsigned machine_code_bits(const struct x86 *x86)
+{
+    return x86->state & STATE_CODE64 ? 64 : x86->state & STATE_CODE32 ? 32 : 16;
+}
+
+uint64_t machine_read(struct vcpu *vcpu, uint64_t physical, size_t size)
+{
+    uint64_t value = 0;
+
+    if (qemu_plugin_read_memory_hwaddr(physical, vcpu->buffer, size) ==
+        QEMU_PLUGIN_HWADDR_OPERATION_OK)
+        memcpy(&value, vcpu->buffer->data, size);
+    return value;
+}
+
+/* The linear address at which the guest last exited. */
+uint64_t machine_exit_address(struct vcpu *vcpu)
+{
+    return machine_read(vcpu, vcpu->vmcb + VMCB_CS_BASE, sizeof(uint64_t)) +
+           machine_read(vcpu, vcpu->vmcb + VMCB_RIP, sizeof(uint64_t));
+}
+
+static uint32_t apic_read(struct vcpu *vcpu, unsigned index)
+{
+    uint64_t value, base = cpu_get_apic_base(vcpu->apic) & ~APIC_BASE_FLAGS;
+
+    if (apic_msr_read(vcpu->apic, (int)index, &value) == 0)
+        return (uint32_t)value;
+    value = machine_read(vcpu, base + index * APIC_REGISTER_STRIDE, sizeof(uint32_t));
+    return (uint32_t)(index == APIC_ID ? value >> XAPIC_ID_SHIFT : value);
+}
+
+/* QEMU has no way to fire this LVT entry, but a message to the same core has the same effect. */
+void machine_signal_overflow(struct vcpu *vcpu)
+{
+    uint32_t entry = apic_read(vcpu, APIC_LVT_COUNTERS);
+    uint32_t message = entry & LVT_VECTOR_AND_MODE;
+
+    if (entry & LVT_MASKED)
+        return;
+    uint64_t address = MSI_ADDRESS | apic_read(vcpu, APIC_ID) << MSI_DESTINATION_SHIFT;
+    g_byte_array_set_size(vcpu->buffer, sizeof message);
+    memcpy(vcpu->buffer->data, &message, sizeof message);
+    qemu_plugin_write_memory_hwaddr(address, vcpu->buffer);
+}
