@@ -39,8 +39,8 @@ class Counted:
         return {name: sum(ledger[block][column] * count for block, count in runs.items())
                 for column, name in enumerate([*EXACT_EVENTS, "emulated"])}
 
-    def boot(self, machine, **options):
-        run = harness.boot(machine, *self.args, *ONLY_FINAL_REPORT, **options)
+    def boot(self, machine, *args, **options):
+        run = harness.boot(machine, *self.args, *ONLY_FINAL_REPORT, *args, **options)
         return run.ended_with(harness.CLEAN)
 
     def check(self, report, without=()):

@@ -186,10 +186,13 @@ def boot_without_hypervisor(machine, *args, until):
     """The serial output of Linux on the bare lab machine, up to a pattern."""
     lab("setup", machine)
     with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
-        server.settimeout(BOOT_SECONDS)
-        with started([LAB, "boot", machine, "--work", work, "--cores", 1, "--memory", 512,
-                      "--serial-port", server.getsockname()[1], *args], stdin=subprocess.DEVNULL,
-                     stdout=subprocess.DEVNULL), server.accept()[0] as line:
-            stream = Stream(line.fileno(), LINUX_SECONDS)
-            stream.expect(until)
-            return stream.text
+        command = [LAB, "boot", machine, "--work", work, "--cores", 1, "--memory", 512,
+                   "--serial-port", server.getsockname()[1], *args]
+        log = Path(work, "lab.log")
+        with log.open("w") as file, started(command, stdin=subprocess.DEVNULL, stdout=file,
+                                            stderr=file):
+            assert select.select([server], [], [], BOOT_SECONDS)[0], log.read_text()
+            with server.accept()[0] as line:
+                stream = Stream(line.fileno(), LINUX_SECONDS)
+                stream.expect(until)
+                return stream.text

@@ -16,7 +16,7 @@ on_intel = pytest.mark.machines(harness.BOCHS_INTEL)
 
 def checked_boot(machine, faults):
     """Whatever is counted is right, and the rest has a reason and no number."""
-    run = GUEST.boot(machine, faults=faults)
+    run = GUEST.boot(machine, "--verbose", faults=faults)
     final = run.final
     GUEST.check(final, without=final.unavailable)
     report.check_sums(final)
@@ -61,6 +61,8 @@ def test_the_firmwares_counters_are_left_alone(machine):
         assert f"core 0: {counter} left alone: the firmware uses it" in run.messages
         assert counter not in placement(run).values()
     assert {"instructions", "cycles"} <= set(placement(run))
+    assert "lab: audit:" in run.errors  # so a complaint from the lab would have reached us too
+    assert "firmware-owned counter disturbed" not in run.errors
 
 
 @on_amd

@@ -22,8 +22,8 @@ def folder(tmp_path):
                          ids=["check", "run"])
 @pytest.mark.parametrize("keys, complaint", [
     ("kernel = absent", r"tally\.conf:2: .*absent"),
-    ("kernel = half-linux", r"tally\.conf:2: .*(truncated|cut short)"),
-    ("kernel = half-elf", r"tally\.conf:2: .*(truncated|cut short)"),
+    ("kernel = half-linux", r"tally\.conf:2: .*truncated"),
+    ("kernel = half-elf", r"tally\.conf:2: .*truncated"),
     ("kernel = prose", r"tally\.conf:2: .*Multiboot"),
     ("kernel = linux\nmemory = 8M", r"tally\.conf:3: .*memory"),
     ("kernel = linux\nmemroy = 512M", r"tally\.conf:3: .*memroy"),

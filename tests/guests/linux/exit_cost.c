@@ -25,7 +25,7 @@ static int64_t time_cpuid(void)
     uint64_t start = __rdtsc();
     unsigned eax, ebx, ecx, edx;
 
-    __cpuid_count(0, 0, eax, ebx, ecx, edx);
+    __cpuid(0, eax, ebx, ecx, edx);
     return (int64_t)(__rdtsc() - start);
 }
 
