@@ -1,6 +1,6 @@
-# The tally tool and its library, the demonstration and the linters.
+# The tally tool and its library, and the demonstration.
 
-.PHONY: run lint
+.PHONY: run
 
 VERSION := 0.1.0
 TOOL_CFLAGS := $(COMMON_CFLAGS) -Itools -D_GNU_SOURCE -DTALLY_VERSION='"$(VERSION)"' -O2 \
@@ -29,6 +29,4 @@ run: all
 	tools/demo/prepare $(BUILD)/demo
 	$(BUILD)/tally run $(BUILD)/demo/tally.conf --machine $(MACHINE) --summary
 
-lint: | $(PACKAGES)
-	@tools/install-packages .ci/packages.txt
-	@.ci/lint
+include .ci/lint.mk

@@ -42,8 +42,8 @@ static bool check_deterministic(const struct machine_options *options, const str
     for (const struct config_vm *vm = plan->config.vms;
          vm < plan->config.vms + plan->config.vm_count; vm++)
         if (vm->vcpu_count > 1 || vm->cores[0])
-            return plan_refuse(plan, vm, VM_KEY_CORES, "with --deterministic there is only core 0",
-                               failure);
+            return plan_refuse(plan, vm, VM_KEY_CORES, failure,
+                               "with --deterministic there is only core 0");
     return true;
 }
 

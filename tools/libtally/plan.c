@@ -26,8 +26,14 @@ static bool cite_line(struct failure *failure)
 }
 
 bool plan_refuse(const struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
-                 const char *cause, struct failure *failure)
+                 struct failure *failure, const char *format, ...)
 {
+    char cause[2 * PATH_MAX];
+    va_list arguments;
+
+    va_start(arguments, format);
+    vsnprintf(cause, sizeof(cause), format, arguments);
+    va_end(arguments);
     if (!plan->origin)
         return failure_set(failure, STATUS_BAD_INPUT, "--%s: %s",
                            key == VM_KEY_CORES ? "vcpus" : config_vm_key_name(key), cause);
@@ -77,8 +83,8 @@ bool plan_from_guest(struct plan *plan, const struct plan_guest *guest, struct f
     vm->disk = guest->disk;
     vm->append = guest->append ? guest->append : "";
     if (config_has_control_character(vm->append, strlen(vm->append)))
-        return plan_refuse(plan, vm, VM_KEY_APPEND,
-                           "the text has a line break or other control character", failure);
+        return plan_refuse(plan, vm, VM_KEY_APPEND, failure,
+                           "the text has a line break or other control character");
     return true;
 }
 
@@ -123,7 +129,6 @@ static bool map_file(struct plan *plan, const struct config_vm *vm, enum config_
                      const char *name, struct blob *blob, struct failure *failure)
 {
     struct plan_file *file = &plan->files[vm - plan->config.vms][key];
-    char cause[2 * PATH_MAX];
     const char *fault;
     int descriptor;
 
@@ -138,10 +143,7 @@ static bool map_file(struct plan *plan, const struct config_vm *vm, enum config_
     if (descriptor >= 0)
         close(descriptor);
     file->size = blob->size;
-    if (!fault)
-        return true;
-    snprintf(cause, sizeof(cause), "cannot read %s: %s", file->path, fault);
-    return plan_refuse(plan, vm, key, cause, failure);
+    return !fault || plan_refuse(plan, vm, key, failure, "cannot read %s: %s", file->path, fault);
 }
 
 static bool check_loading(const struct plan *plan, const struct config_vm *vm,
@@ -155,14 +157,14 @@ static bool check_loading(const struct plan *plan, const struct config_vm *vm,
     struct text error = {0};
     enum loader_fault fault = loader_check(images, vm->memory, &error);
 
-    return fault == LOADER_OK || plan_refuse(plan, vm, blamed[fault], error.chars, failure);
+    if (fault == LOADER_OK)
+        return true;
+    return plan_refuse(plan, vm, blamed[fault], failure, "%s: %s", vm->kernel, error.chars);
 }
 
 static bool check_vm(struct plan *plan, const struct config_vm *vm, struct failure *failure)
 {
-    const char *slash = strrchr(vm->kernel, '/');
-    struct guest_images images = {.kernel_name = slash ? slash + 1 : vm->kernel,
-                                  .command_line = vm->append};
+    struct guest_images images = {.kernel_name = vm->kernel, .command_line = vm->append};
     struct blob disk = {0};
     bool sound = map_file(plan, vm, VM_KEY_KERNEL, vm->kernel, &images.kernel, failure) &&
                  map_file(plan, vm, VM_KEY_INITRD, vm->initrd, &images.initrd, failure) &&
@@ -170,7 +172,7 @@ static bool check_vm(struct plan *plan, const struct config_vm *vm, struct failu
                  check_loading(plan, vm, &images, failure);
 
     if (sound && vm->disk && !disk.size)
-        sound = plan_refuse(plan, vm, VM_KEY_DISK, "the disk image is empty", failure);
+        sound = plan_refuse(plan, vm, VM_KEY_DISK, failure, "the disk image is empty");
     unmap(&images.kernel);
     unmap(&images.initrd);
     unmap(&disk);

@@ -36,7 +36,7 @@ void plan_release(struct plan *plan);
 
 /* Refuses the plan on account of one key, citing its line or its option. Returns false. */
 bool plan_refuse(const struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
-                 const char *cause, struct failure *failure);
+                 struct failure *failure, const char *format, ...) PRINTF(5);
 
 /* The least machine that has the cores and the memory for it. */
 unsigned plan_host_cores(const struct plan *plan);

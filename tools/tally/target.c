@@ -145,13 +145,14 @@ struct option_group target_machine_options(struct target *target)
                                  take_machine_option, target};
 }
 
-static bool apply_override(struct config *config, const char *setting, struct failure *failure)
+static bool apply_override(struct target *target, const char *setting, struct failure *failure)
 {
     const char *value = strchr(setting, '=') + 1;
     struct text key = {0}, cause = {0};
 
     text_add(&key, "%.*s", (int)strcspn(setting, " ="), setting);
-    return config_override(config, key.chars, value + strspn(value, " "), &cause) ||
+    target->overrides_serial |= strcasecmp(key.chars, "serial") == 0;
+    return config_override(&target->plan.config, key.chars, value + strspn(value, " "), &cause) ||
            failure_set(failure, STATUS_BAD_INPUT, "--set %s: %s", setting, cause.chars);
 }
 
@@ -168,18 +169,20 @@ bool target_plan(struct target *target, const char *file, struct failure *failur
              : !plan_from_guest(plan, &target->guest, failure))
         return false;
     for (unsigned i = 0; i < target->override_count; i++)
-        if (!apply_override(&plan->config, target->overrides[i], failure))
+        if (!apply_override(target, target->overrides[i], failure))
             return false;
     return plan_check(plan, failure);
 }
 
 /* A file that was written for a real machine should run unchanged in the lab. */
-static void use_first_serial_port(struct config *config)
+static void forget_file_serial_port(struct target *target)
 {
-    if (!config->serial_port || config->serial_port == COM1_PORT)
+    uint16_t *port = &target->plan.config.serial_port;
+
+    if (!*port || *port == COM1_PORT || target->overrides_serial)
         return;
-    say("using com1, the lab's only serial port, in place of %#x", config->serial_port);
-    config->serial_port = COM1_PORT;
+    say("using serial = auto in place of %#x, since the lab's port is com1", *port);
+    *port = 0;
 }
 
 bool target_set_up(struct target *target, struct failure *failure)
@@ -196,7 +199,7 @@ bool target_set_up(struct target *target, struct failure *failure)
             machine->why_not_kvm);
     else if (target->machine_options.kind == MACHINE_AUTO)
         say("using machine %s", machine_names[machine->options.kind]);
-    use_first_serial_port(&target->plan.config);
+    forget_file_serial_port(target);
     return machine_set_up(machine, failure);
 }
 

@@ -12,6 +12,7 @@ struct target {
     const char *guest_option; /* any one that was given */
     unsigned override_count;
     const char *overrides[MAX_OVERRIDES];
+    bool overrides_serial;
     struct machine_options machine_options;
     uint64_t timeout_ms; /* 0: none */
     bool verbose;
