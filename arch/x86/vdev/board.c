@@ -10,6 +10,8 @@ void board_power_on(struct board *board, const struct board_setup *setup)
     vpit_power_on(&board->pit, setup->tsc_khz);
     vrtc_power_on(&board->rtc, setup);
     vpower_power_on(&board->power, setup->tsc_khz);
+    vdisk_power_on(&board->disk, setup->disk, setup->disk_size);
+    virtio_power_on(&board->virtio);
     vfirmware_install(setup);
 }
 
@@ -30,6 +32,7 @@ void board_schedule(struct board *board)
     uint64_t before = board->timer_deadline;
     uint64_t deadline = LESSER(board->rtc.deadline, board->power.deadline);
 
+    deadline = LESSER(deadline, board->virtio.deadline);
     if (!pit_is_masked(board))
         deadline = LESSER(deadline, board->pit.deadline);
     board->timer_deadline = deadline;
@@ -45,6 +48,13 @@ void board_poll(struct board *board)
         vrtc_poll(board);
     if (board->power.deadline != NEVER)
         vpower_poll(board);
+    if (board->virtio.deadline != NEVER)
+        virtio_poll(board);
+}
+
+static bool is_in_disk_bar(const struct board *board, gpa_t address)
+{
+    return board->disk.bytes && virtio_decodes(&board->virtio, address);
 }
 
 bool board_mmio_read(struct board *board, gpa_t address, unsigned size, uint64_t *value)
@@ -54,6 +64,8 @@ bool board_mmio_read(struct board *board, gpa_t address, unsigned size, uint64_t
         *value &= vioapic_read(&board->ioapic, address - GUEST_IOAPIC_BASE);
     else if (address - VPCI_ECAM_START < VPCI_ECAM_BYTES)
         *value = vpci_ecam_read(board, address - VPCI_ECAM_START, size);
+    else if (is_in_disk_bar(board, address))
+        *value = virtio_read(board, address % VIRTIO_BAR_BYTES, size);
     else
         return false;
     return true;
@@ -66,6 +78,8 @@ bool board_mmio_write(struct board *board, gpa_t address, unsigned size, uint64_
         vioapic_write(board, address - GUEST_IOAPIC_BASE, (uint32_t)value);
     else if (address - VPCI_ECAM_START < VPCI_ECAM_BYTES)
         vpci_ecam_write(board, address - VPCI_ECAM_START, size, value);
+    else if (is_in_disk_bar(board, address))
+        virtio_write(board, address % VIRTIO_BAR_BYTES, size, value);
     else
         return false;
     return true;

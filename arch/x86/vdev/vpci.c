@@ -14,17 +14,22 @@
 static const struct vpci_header host_bridge = {
     .vendor = 0x8086, .device = 0x0d57, .class = CLASS_BRIDGE};
 
+static bool is_disk(const struct board *board, unsigned function)
+{
+    return function == VPCI_DISK_SLOT * FUNCTIONS_PER_SLOT && board->disk.bytes;
+}
+
 static uint8_t config_read(struct board *board, unsigned function, unsigned offset)
 {
-    (void)board;
     if (function == HOST_BRIDGE)
         return offset < sizeof(host_bridge) ? ((const uint8_t *)&host_bridge)[offset] : 0;
-    return UINT8_MAX;
+    return is_disk(board, function) ? virtio_config_read(board, offset) : UINT8_MAX;
 }
 
 static void config_write(struct board *board, unsigned function, unsigned offset, uint8_t value)
 {
-    (void)board, (void)function, (void)offset, (void)value;
+    if (is_disk(board, function))
+        virtio_config_write(board, offset, value);
 }
 
 void vpci_set_address(struct vpci *pci, uint32_t address)

@@ -6,7 +6,9 @@
 
 #include "arch/x86/guest/memory.h"
 #include "arch/x86/vdev/irq.h"
+#include "arch/x86/vdev/vdisk.h"
 #include "arch/x86/vdev/vioapic.h"
+#include "arch/x86/vdev/virtio.h"
 #include "arch/x86/vdev/vpci.h"
 #include "arch/x86/vdev/vpic.h"
 #include "arch/x86/vdev/vpit.h"
@@ -37,9 +39,11 @@ struct board {
     struct vrtc rtc;
     struct vpower power;
     struct vpci pci;
+    struct vdisk disk;
+    struct virtio virtio;
 };
 
-/* Resets the devices and writes the ACPI tables into the guest's memory. */
+/* Resets the devices, and writes the ACPI tables and BIOS data into the guest's first MiB. */
 void board_power_on(struct board *board, const struct board_setup *setup);
 
 /* `size` is 1, 2 or 4. False means that no device is there; a read then gives all ones. */
@@ -50,7 +54,7 @@ MUST_CHECK bool board_port_write(struct board *board, uint16_t port, unsigned si
 MUST_CHECK bool board_mmio_read(struct board *board, gpa_t address, unsigned size, uint64_t *value);
 MUST_CHECK bool board_mmio_write(struct board *board, gpa_t address, unsigned size, uint64_t value);
 
-/* Call at the timer's deadline, and when the console's input has grown. */
+/* Call at the timer's deadline, and when the console's input has grown. It sets a new deadline. */
 void board_poll(struct board *board);
 
 /* While `pic_output` is set: the interrupt acknowledge cycle, which gives the vector. */
