@@ -35,22 +35,22 @@ uint64_t board_now(void)
     return now;
 }
 
-void board_on_interrupt(struct board *from, const struct irq_message *message)
+void board_on_interrupt(struct board *board_in_use, const struct irq_message *message)
 {
-    assert_ptr_equal(from, &board);
+    assert_ptr_equal(board_in_use, &board);
     seen.interrupts++;
     seen.message = *message;
 }
 
-void board_on_change(struct board *from)
+void board_on_change(struct board *board_in_use)
 {
-    assert_ptr_equal(from, &board);
+    assert_ptr_equal(board_in_use, &board);
     seen.changes++;
 }
 
-void board_on_stop(struct board *from, enum board_stop why, uint32_t exit_value)
+void board_on_stop(struct board *board_in_use, enum board_stop why, uint32_t exit_value)
 {
-    assert_ptr_equal(from, &board);
+    assert_ptr_equal(board_in_use, &board);
     seen.stops++;
     seen.why = why;
     seen.exit_value = exit_value;

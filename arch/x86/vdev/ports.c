@@ -117,16 +117,29 @@ bool board_port_read(struct board *board, uint16_t port, unsigned size, uint32_t
     return true;
 }
 
+static void byte_write(struct board *board, unsigned port, uint8_t value)
+{
+    handlers[port_owner(port)].write(board, (uint16_t)port, value);
+}
+
+static NOINLINE void wide_write(struct board *board, uint16_t port, unsigned size, uint32_t value)
+{
+    if (size == 4 && port == VPCI_ADDRESS_PORT)
+        vpci_set_address(&board->pci, value);
+    else
+        for (unsigned i = 0; i < size; i++)
+            byte_write(board, port + i, (uint8_t)(value >> 8 * i));
+}
+
 bool board_port_write(struct board *board, uint16_t port, unsigned size, uint32_t value)
 {
     if (port_owner(port) == UNKNOWN)
         return false;
     if (port == EXIT_PORT)
         board_on_stop(board, BOARD_EXIT_PORT, value & BITS(8 * size - 1, 0));
-    else if (size == 4 && port == VPCI_ADDRESS_PORT)
-        vpci_set_address(&board->pci, value);
+    else if (LIKELY(size == 1))
+        byte_write(board, port, (uint8_t)value);
     else
-        for (unsigned i = 0; i < size; i++)
-            handlers[port_owner(port + i)].write(board, port + i, (uint8_t)(value >> 8 * i));
+        wide_write(board, port, size, value);
     return true;
 }

@@ -94,7 +94,7 @@ static void set_irq(struct board *board, bool asserted)
 /* A PC gates the line with OUT2. Kernels written on emulators often leave it clear, so we don't. */
 void vuart_poll(struct board *board)
 {
-    set_irq(board, interrupt_cause(&board->uart) != IIR_NONE);
+    set_irq(board, board->uart.interrupt_enable && interrupt_cause(&board->uart) != IIR_NONE);
 }
 
 static uint8_t modem_inputs(const struct vuart *uart)
