@@ -27,14 +27,14 @@ debian_mirror() {
 
 # apt_sources RELEASE
 apt_sources() {
-    local mirror security from="[arch=amd64 signed-by=$KEYRING]"
+    local mirror security='' from="[arch=amd64 signed-by=$KEYRING]"
     mirror=$(debian_mirror)
     [[ -n $mirror ]] ||
         die "no Debian mirror: install apt and debian-archive-keyring, and set TALLY_MIRROR"
     case $1 in
     bookworm)
         echo "deb $from $mirror bookworm main"
-        security=$(system_mirror Debian-Security)
+        [[ -n ${TALLY_MIRROR-} ]] || security=$(system_mirror Debian-Security)
         [[ -z $security ]] || echo "deb $from $security bookworm-security main"
         ;;
     trixie)

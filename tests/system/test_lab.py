@@ -1,0 +1,147 @@
+"""The lab, judged without the hypervisor: stock Linux reads its counters through perf."""
+import functools
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+LAB = ROOT / "tools" / "lab" / "lab"
+PROBE = Path(os.environ.get("TALLY_BUILD", ROOT / "build")) / "guests" / "linux" / "perf_probe"
+SETUP_SECONDS = 3600
+BOOT_SECONDS = 600
+ROUNDS = 1000
+
+on_every_machine = pytest.mark.machines("qemu-amd", "bochs-intel", "bochs-amd")
+
+# Instructions, loads, stores and branches in one round of each loop in perf_probe.c.
+PER_ROUND = {
+    "plain": (5, 2, 1, 1),
+    "modify": (5, 3, 2, 1),
+    "calls": (7, 3, 2, 4),
+    "vectors": (5, 1, 2, 1),
+    "no_access": (7, 0, 0, 1),
+    "strings": (7, 1, 1, 1),
+    "page_faults": (4, 0, 1, 1),
+    "faulting_string": (6, 0, 1, 1),
+    "system_calls": (6, 0, 0, 3),
+    "far_returns": (12, 1, 5, 2),
+    "split_locks": (3, 1, 1, 1),
+    "self_modifying": (6, 2, 2, 3),
+}
+
+
+def lab(*args, seconds=SETUP_SECONDS, **environment):
+    return subprocess.run([LAB, *args], env={**os.environ, "TALLY_LAB": "", **environment},
+                          capture_output=True, text=True, timeout=seconds)
+
+
+def output_of(*args):
+    done = lab(*args)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def make_initrd(folder):
+    (folder / "init").write_bytes(PROBE.read_bytes())
+    (folder / "init").chmod(0o755)
+    with open(folder / "initrd", "wb") as archive:
+        subprocess.run([output_of("fetch", "busybox"), "cpio", "-o", "-H", "newc"], cwd=folder,
+                       input=b"init\n", stdout=archive, check=True)
+    return folder / "initrd"
+
+
+@functools.cache
+def boot(machine):
+    """The serial output and the lab's own. The probe ends the run by resetting the machine."""
+    output_of("setup", machine)
+    with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
+        # The output is small enough to wait in the socket until the machine has gone.
+        done = lab("boot", machine, "--work", work, "--deterministic", "--memory", "256",
+                   "--serial-port", str(server.getsockname()[1]),
+                   "--kernel", output_of("fetch", "kernel-cloud"),
+                   "--initrd", make_initrd(Path(work)),
+                   "--append", "console=ttyS0,115200 quiet panic=-1 cryptomgr.notests nokaslr "
+                               "norandmaps mitigations=off",
+                   seconds=BOOT_SECONDS)
+        server.settimeout(0)
+        try:
+            line, _ = server.accept()
+        except BlockingIOError:
+            pytest.fail(f"the machine never opened its serial line: {done.stderr}")
+        with line, line.makefile(errors="replace") as serial:
+            return serial.read(), done.stderr
+
+
+def probe(machine):
+    serial, errors = boot(machine)
+    assert "probe: done" in serial, serial + errors
+    lines = [line.partition("probe: ")[2].split() for line in serial.splitlines()]
+    return {words[0]: tuple(map(int, words[1:])) for words in lines if words}
+
+
+@on_every_machine
+@pytest.mark.parametrize("loop", PER_ROUND)
+def test_counts_are_exact(machine, loop):
+    assert probe(machine)[loop] == tuple(ROUNDS * count for count in PER_ROUND[loop])
+
+
+@on_every_machine
+def test_every_overflow_is_sampled_in_the_loop(machine):
+    assert probe(machine)["samples"] == (50, 50)
+
+
+@on_every_machine
+def test_a_large_walk_misses_and_a_small_one_does_not(machine):
+    small_cycles, *small_misses = probe(machine)["small_walk"]
+    large_cycles, *large_misses = probe(machine)["large_walk"]
+    assert max(small_misses) < 500
+    assert min(large_misses) > 50_000
+    assert large_cycles > 10 * small_cycles > 0
+
+
+@on_every_machine
+def test_a_thousand_rdpmcs_take_a_thousand_ticks(machine):
+    nops, rdpmcs = probe(machine)["ticks"]
+    assert rdpmcs == nops
+    assert 1000 <= nops < 1010
+
+
+@on_every_machine
+def test_rdpmc_is_exact_keeps_the_flags_and_checks_its_index(machine):
+    assert probe(machine)["rdpmc"] == (3, 1)
+    assert probe(machine)["bad_rdpmc"] == (signal.SIGSEGV,)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("target, options, settings, complaint", [
+    ("qemu-arm", [], "", "no machine 'qemu-arm'"),
+    ("qemu-amd", [], "colour=red", "unknown setting 'colour=red'"),
+    ("qemu-amd", [], "pmu=4", "pmu must match"),
+    ("qemu-amd", [], "hybrid=on", "hybrid is for bochs-intel"),
+    ("qemu-amd", ["--cores", "256"], "", "at most 255 cores"),
+    ("qemu-amd", ["--cores", "2", "--deterministic"], "", "only one core"),
+    ("bochs-intel", ["--memory", "4096"], "", "at most 3072 MiB"),
+    ("bochs-amd", ["--memory", "lots"], "", "must be a positive number"),
+    ("bochs-amd", ["--disk", "absent.img"], "", "cannot read absent.img"),
+])
+def test_bad_requests_get_one_line(tmp_path, target, options, settings, complaint):
+    (tmp_path / "disk").touch()
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        done = lab("boot", target, "--work", tmp_path, "--disk", tmp_path / "disk",
+                   "--serial-port", str(server.getsockname()[1]), *options,
+                   seconds=30, TALLY_LAB=settings)
+    assert done.returncode == 2
+    assert complaint in done.stderr and done.stderr.count("\n") == 1
+
+
+@pytest.mark.quick
+def test_an_empty_mirror_gets_one_line(tmp_path):
+    done = lab("fetch", "busybox", seconds=60, TALLY_CACHE=str(tmp_path / "cache"),
+               TALLY_MIRROR=f"file:{tmp_path}")
+    assert done.returncode == 1 and done.stdout == ""
+    assert "TALLY_MIRROR" in done.stderr.splitlines()[-1]

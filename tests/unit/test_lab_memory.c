@@ -1,0 +1,98 @@
+/* Links: tools/lab/model/memory.c */
+#include <setjmp.h>
+#include <stdarg.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+#include <cmocka.h>
+
+#include "../../tools/lab/model/memory.h"
+
+#define KIB UINT64_C(1024)
+#define MIB (1024 * KIB)
+
+static struct shared_cache shared;
+static struct activity activity;
+static struct memory victim, neighbour;
+
+static int reset(void **state)
+{
+    (void)state;
+    memset(&shared, 0, sizeof shared);
+    victim = neighbour = (struct memory){.activity = &activity, .shared = &shared};
+    return 0;
+}
+
+/* Reads identity-mapped memory, and leaves what it cost in `activity`. */
+static void walk(struct memory *memory, uint64_t start, uint64_t size)
+{
+    uint64_t physical;
+
+    activity = (struct activity){0};
+    for (uint64_t address = start; address < start + size; address += LINE_BYTES) {
+        if (!memory_translate(memory, false, address, &physical))
+            memory_walk(memory, false, address, address, false);
+        memory_touch(memory, address);
+    }
+}
+
+static void only_first_touches_of_a_small_set_miss(void **state)
+{
+    (void)state;
+    walk(&victim, 0, 16 * KIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 256);
+    assert_int_equal(activity.events[EVENT_LOAD_WALKS], 4);
+    assert_int_equal(activity.stall_cycles, 256 * 200 + 4 * 30);
+    walk(&victim, 0, 16 * KIB);
+    assert_int_equal(activity.stall_cycles, 0);
+}
+
+static void a_large_set_misses_every_time(void **state)
+{
+    (void)state;
+    walk(&victim, 0, 64 * MIB);
+    walk(&victim, 0, 64 * MIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 64 * MIB / LINE_BYTES);
+    assert_int_equal(activity.events[EVENT_LOAD_WALKS], 64 * MIB / PAGE_BYTES);
+}
+
+static void a_streaming_neighbour_takes_the_shared_cache(void **state)
+{
+    (void)state;
+    walk(&victim, 0, 2 * MIB);
+    walk(&victim, 0, 2 * MIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 0);
+    walk(&neighbour, 64 * MIB, 16 * MIB);
+    walk(&victim, 0, 2 * MIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 2 * MIB / LINE_BYTES);
+}
+
+static void flushes_reach_only_what_they_name(void **state)
+{
+    (void)state;
+    walk(&victim, 0, 16 * KIB);
+    memory_flush_line(&victim, 100);
+    memory_flush_page(&victim, false, 5000);
+    memory_flush_tlb(&victim, true);
+    walk(&victim, 0, 16 * KIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 1);
+    assert_int_equal(activity.events[EVENT_LOAD_WALKS], 1);
+    memory_flush_tlb(&victim, false);
+    memory_flush_caches(&victim);
+    walk(&victim, 0, 16 * KIB);
+    assert_int_equal(activity.events[EVENT_LLC_MISSES], 256);
+    assert_int_equal(activity.events[EVENT_LOAD_WALKS], 4);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(only_first_touches_of_a_small_set_miss, reset),
+        cmocka_unit_test_setup(a_large_set_misses_every_time, reset),
+        cmocka_unit_test_setup(a_streaming_neighbour_takes_the_shared_cache, reset),
+        cmocka_unit_test_setup(flushes_reach_only_what_they_name, reset),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

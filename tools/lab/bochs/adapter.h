@@ -1,0 +1,58 @@
+/* The Bochs adapter: what its files share. It is C++ only because Bochs is. */
+#ifndef LAB_BOCHS_ADAPTER_H
+#define LAB_BOCHS_ADAPTER_H
+
+#include <bochs.h>
+#include <cpu/cpu.h>
+#include <cpu/cpuid.h>
+
+extern "C" {
+#include "../model/core.h"
+#include "../model/decode.h"
+}
+
+struct vcpu {
+    BX_CPU_C *cpu;
+    /* Cycles that may pass before the counters must be brought up to date. */
+    int64_t allowance;
+    /* The instruction that has begun and not yet been counted, if `running`. */
+    bool running;
+    unsigned traits;
+    enum action action;
+    /* Whether the accesses that Bochs reports now are the instruction's own. */
+    bool accessing;
+    /* Where a repeated string instruction began. */
+    uint64_t first_ip, first_source, first_destination;
+    bool vmx_exiting;
+    struct core core;
+};
+
+/* machine.cc */
+extern struct settings settings;
+extern struct vcpu *vcpus[BX_MAX_SMP_THREADS_SUPPORTED];
+
+/* counting.cc */
+void counting_retire(struct vcpu *vcpu);
+/* Follows any change to the counters or the context. */
+void counting_resume(struct vcpu *vcpu);
+
+/* registers.cc */
+void registers_install(struct vcpu *vcpu);
+void registers_replace_rdpmc(bxInstruction_c *instruction);
+enum msr_result registers_write_pmu(struct vcpu *vcpu, uint32_t msr, uint64_t value);
+
+/* worlds.cc */
+void worlds_switched(struct vcpu *vcpu);
+void worlds_hide_global_control_loads(BX_CPU_C *cpu);
+
+static inline bool in_guest(const BX_CPU_C *cpu)
+{
+    return cpu->in_svm_guest || cpu->in_vmx_guest;
+}
+
+static inline unsigned cpl_of(const BX_CPU_C *cpu)
+{
+    return cpu->sregs[BX_SEG_REG_CS].selector.rpl;
+}
+
+#endif

@@ -1,0 +1,84 @@
+/* VM entries and exits, on both vendors. */
+#include "adapter.h"
+
+#include <cinttypes>
+#include <cpu/svm.h>
+
+#define MSR_GLOBAL_CONTROL 0x38f
+
+static void load_global_control(struct vcpu *vcpu, unsigned field)
+{
+    static bool reported;
+    uint64_t value = vcpu->cpu->VMread64(field);
+
+    if (registers_write_pmu(vcpu, MSR_GLOBAL_CONTROL, value) == MSR_FAULT && !reported) {
+        fprintf(stderr, "lab: hardware would refuse PERF_GLOBAL_CTRL = %#" PRIx64 " in a VMCS\n",
+                value);
+        reported = true;
+    }
+}
+
+/* VMLAUNCH and VMRESUME retire in the host, before the guest's PERF_GLOBAL_CTRL takes effect. */
+static void vmx_entered(struct vcpu *vcpu)
+{
+    BX_CPU_C *cpu = vcpu->cpu;
+
+    counting_retire(vcpu);
+    core_enter_guest(&vcpu->core, cpu->vmcsptr, !cpu->vmcs.vmexec_ctrls2.VPID_ENABLE());
+    if (cpu->vmcs.vmentry_ctrls.LOAD_PERF_GLOBAL_CTRL_MSR())
+        load_global_control(vcpu, VMCS_64BIT_GUEST_IA32_PERF_GLOBAL_CTRL);
+}
+
+void lab_vmexit(unsigned index, Bit32u reason)
+{
+    struct vcpu *vcpu = vcpus[index];
+    BX_CPU_C *cpu = vcpu->cpu;
+
+    if (IS_TRAP_LIKE_VMEXIT(reason))
+        counting_retire(vcpu);
+    lab_abandon(index);
+    vcpu->vmx_exiting = true;
+    if (cpu->in_vmx_guest && cpu->vmcs.vmexit_ctrls1.SAVE_PERF_GLOBAL_CTRL())
+        cpu->VMwrite64(VMCS_64BIT_GUEST_IA32_PERF_GLOBAL_CTRL, vcpu->core.pmu.global_control);
+}
+
+static void vmx_exited(struct vcpu *vcpu)
+{
+    vcpu->vmx_exiting = false;
+    if (vcpu->cpu->vmcs.vmexit_ctrls1.LOAD_PERF_GLOBAL_CTRL_MSR())
+        load_global_control(vcpu, VMCS_64BIT_HOST_IA32_PERF_GLOBAL_CTRL);
+}
+
+static Bit8u vmcb_byte(BX_CPU_C *cpu, unsigned offset)
+{
+    return cpu->read_physical_byte(cpu->vmcbptr + offset, BX_MEMTYPE_WB, BX_VMCS_ACCESS);
+}
+
+static void svm_switched(struct vcpu *vcpu)
+{
+    BX_CPU_C *cpu = vcpu->cpu;
+
+    if (vcpu->running && vcpu->action == ACTION_VMRUN && !core_in_guest(&vcpu->core)) {
+        core_vmrun(&vcpu->core, cpu->vmcbptr, vmcb_byte(cpu, SVM_GUEST_CPL),
+                   vmcb_byte(cpu, SVM_CONTROL32_TLB_CONTROL));
+        counting_resume(vcpu);
+    }
+    vcpu->running = vcpu->accessing = false;
+}
+
+/* Bochs has loaded the other world's registers, and has yet to load its list of MSRs. */
+void worlds_switched(struct vcpu *vcpu)
+{
+    if (vcpu->vmx_exiting)
+        vmx_exited(vcpu);
+    else if (vcpu->cpu->in_vmx)
+        vmx_entered(vcpu);
+    else
+        svm_switched(vcpu);
+}
+
+void worlds_hide_global_control_loads(BX_CPU_C *cpu)
+{
+    cpu->vmx_extensions_bitmask &= ~BX_VMX_PERF_GLOBAL_CTRL;
+    cpu->init_vmx_capabilities();
+}
