@@ -25,31 +25,41 @@ lint-python:
 	@flake8 $(PYTHON_FILES)
 	@$(if $(TYPED_FILES),mypy --strict --no-error-summary --cache-dir $(BUILD)/mypy $(TYPED_FILES))
 
-lint-headers: $(addprefix lint-header/,$(filter-out tools/lab/bochs/%,$(filter %.h,$(LINT_FILES))))
-lint-tidy: $(addprefix lint-tidy/,$(filter %.c,$(LINT_FILES)))
+# Bochs includes instrument.h in the midst of its own header, so that one cannot stand alone.
+LONE_HEADERS := $(filter-out tools/lab/bochs/instrument.h,$(filter %.h,$(LINT_FILES)))
+lint-headers: $(LONE_HEADERS:%=lint-header/%)
+lint-tidy: $(addprefix lint-tidy/,$(filter %.c %.cc,$(LINT_FILES)))
 
-# Each folder is read as its compiler reads it, less the options that only gcc knows.
+# Warnings are gcc's business, so clang's own are off.
+lint-tidy/%: %
+	@clang-tidy --quiet $< -- $(LINT_FLAGS) -w -fno-caret-diagnostics
+
+lint-header/%: %
+	@$(CC) -x c $(LINT_FLAGS) -fsyntax-only -include $< /dev/null
+
+# Each folder is read as its compiler reads it. The longest pattern that matches wins.
+in = $(addprefix lint-tidy/,$(1)) $(addprefix lint-header/,$(1))
 FREESTANDING_FLAGS = $(COMMON_CFLAGS) -ffreestanding -mgeneral-regs-only
-lint_flags = $(strip \
-	$(if $(filter boot/% include/boot/%,$(1)),$(FREESTANDING_FLAGS) $(EFI_CFLAGS), \
-	$(if $(filter $(HV_FOLDERS:%=%/%) include/% tests/guests/bare/%,$(1)),$(FREESTANDING_FLAGS), \
-	$(if $(filter tools/lab/qemu/%,$(1)),-std=c11 $(QEMU_PLUGIN_FLAGS), \
-	$(if $(filter tools/lab/%,$(1)),-std=c11, \
-	$(filter-out -D_FORTIFY_SOURCE=%,$(TOOL_CFLAGS)))))))
+$(call in,%): LINT_FLAGS = $(FREESTANDING_FLAGS)
+$(call in,boot/% include/boot/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
+$(call in,tools/% tests/%): LINT_FLAGS = $(filter-out -D_FORTIFY_SOURCE=%,$(TOOL_CFLAGS))
+$(call in,tests/guests/bare/%): LINT_FLAGS = $(FREESTANDING_FLAGS)
+$(call in,tools/lab/%): LINT_FLAGS = -std=c11
+$(call in,tools/lab/qemu/%): LINT_FLAGS = -std=c11 $(QEMU_FLAGS)
+$(call in,tools/lab/bochs/%): LINT_FLAGS = -x c++ $(BOCHS_FLAGS)
+$(call in,tools/lab/bochs/%.c): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 
-# The plugin's interface comes with the lab's QEMU.
+# The emulators' headers lie in the lab's cache.
 LAB_CACHE = $(or $(TALLY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tallyvisor)
-QEMU_PLUGIN_FLAGS = -isystem $(LAB_CACHE)/qemu/backport/usr/include \
+QEMU_FLAGS = -isystem $(LAB_CACHE)/qemu/backport/usr/include \
 	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags glib-2.0))
-QEMU_PLUGIN_FILES := $(filter tools/lab/qemu/%,$(LINT_FILES))
-$(QEMU_PLUGIN_FILES:%=lint-header/%) $(QEMU_PLUGIN_FILES:%=lint-tidy/%): | lint-qemu-header
+BOCHS_TREE = $(shell ls -td $(LAB_CACHE)/bochs/tree-*/ | grep -v -m 1 partial)
+BOCHS_FLAGS = -DBX_INSTR_STORE_OPCODE_BYTES -isystem $(BOCHS_TREE) \
+	-isystem $(BOCHS_TREE)instrument/lab
 
-.PHONY: lint-qemu-header
-lint-qemu-header:
-	@tools/lab/lab setup qemu-amd
+$(call in,$(filter tools/lab/qemu/%,$(LINT_FILES))): | lint-setup-qemu-amd
+$(call in,$(filter tools/lab/bochs/%,$(LINT_FILES))): | lint-setup-bochs-intel
 
-lint-header/%.h: %.h
-	@$(CC) $(call lint_flags,$<) -fsyntax-only -include $< -x c /dev/null
-
-lint-tidy/%.c: %.c
-	@clang-tidy --quiet $< -- $(call lint_flags,$<) -fno-caret-diagnostics
+.PHONY: lint-setup-qemu-amd lint-setup-bochs-intel
+lint-setup-qemu-amd lint-setup-bochs-intel:
+	@tools/lab/lab setup $(@:lint-setup-%=%)

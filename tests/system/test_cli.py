@@ -202,14 +202,15 @@ def test_the_boot_disk_takes_any_path_and_keeps_line_numbers(desk):
     odd.mkdir()
     (odd / "-i").write_bytes(bytes(range(256)) * 4096)
     (odd / "a.conf").write_text(f"[hypervisor]\r\nbaud=9600\r\n[vm con]\r\n#\r\nkernel=..\\k\r\n"
-                                f"disk={odd}/-i\r\n\r\ncores=2\r\ninitrd=-i\r\n")
+                                f"disk={odd}/-i\r\n\r\ncores=2\r\ninitrd=-i\r\n"
+                                "[vm b]\r\nkernel=../k\r\n")
     status, _, err = desk.tally("run", odd / "a.conf", "--machine", "bochs-amd", "--set",
                                 "baud=300", env={"scene": "start(); stop('finished: x')",
                                                  "keep_disk": ""})
     assert status == 0, err
     lines = desk.on_disk("tally.conf").decode().split("\n")
     assert (lines[2], lines[7]) == ("[vm con]", "cores = 2")
-    assert "baud = 300" in lines
+    assert "baud = 300" in lines and lines[10] == lines[4]
     assert desk.on_disk(lines[4].removeprefix("kernel = ")) == multiboot_kernel()
     assert desk.on_disk(lines[5].removeprefix("disk = ")) == (odd / "-i").read_bytes()
     assert desk.on_disk("BOOTX64.EFI") == b"hypervisor"

@@ -66,14 +66,20 @@ static void write_value(FILE *out, const struct config_vm *vm, enum config_vm_ke
         write_string(out, string_of(vm, key));
 }
 
-void config_staged_name(const struct config_vm *vm, enum config_vm_key key,
-                        char name[static STAGED_NAME_BYTES])
+bool config_staged_name(const struct config *config, const struct config_vm *vm,
+                        enum config_vm_key key, char name[static STAGED_NAME_BYTES])
 {
-    snprintf(name, STAGED_NAME_BYTES, "%s-%s.img", config_vm_key_name(key), vm->name);
+    const struct config_vm *first = config->vms;
+
+    while (!string_of(first, key) || strcmp(string_of(first, key), string_of(vm, key)) != 0)
+        first++;
+    snprintf(name, STAGED_NAME_BYTES, "%s-%s.img", config_vm_key_name(key), first->name);
+    return first == vm;
 }
 
-/* Returns whether there was a line to write. */
-static bool write_key(FILE *out, const struct config_vm *vm, enum config_vm_key key, bool staged)
+/* Files go by their names in `staged`, unless it is NULL. Returns whether there was a line. */
+static bool write_key(FILE *out, const struct config_vm *vm, enum config_vm_key key,
+                      const struct config *staged)
 {
     char name[STAGED_NAME_BYTES];
 
@@ -82,7 +88,7 @@ static bool write_key(FILE *out, const struct config_vm *vm, enum config_vm_key 
     if (key == VM_KEY_SECTION) {
         fprintf(out, "[vm %s]", vm->name);
     } else if (staged && is_file(key)) {
-        config_staged_name(vm, key, name);
+        config_staged_name(staged, vm, key, name);
         fprintf(out, "%s = %s", config_vm_key_name(key), name);
     } else {
         fprintf(out, "%s = ", config_vm_key_name(key));
@@ -113,16 +119,17 @@ void config_write(FILE *out, const struct config *config)
     for (unsigned i = 0; i < config->vm_count; i++) {
         fputc('\n', out);
         for (unsigned key = 0; key < VM_KEY_COUNT; key++)
-            write_key(out, &config->vms[i], key, false);
+            write_key(out, &config->vms[i], key, NULL);
     }
 }
 
 /* Keys that were not given share the section's line, and the section comes first. */
-static bool write_key_on_line(FILE *out, const struct config_vm *vm, unsigned line)
+static bool write_key_on_line(FILE *out, const struct config *config, const struct config_vm *vm,
+                              unsigned line)
 {
     for (unsigned key = 0; key < VM_KEY_COUNT; key++)
         if (vm->line[key] == line)
-            return write_key(out, vm, key, true);
+            return write_key(out, vm, key, config);
     return false;
 }
 
@@ -141,7 +148,7 @@ void config_write_staged(FILE *out, const struct config *config)
 
     for (unsigned i = 0; i < config->vm_count; i++)
         for (; line <= last_line(&config->vms[i]); line++)
-            if (!write_key_on_line(out, &config->vms[i], line))
+            if (!write_key_on_line(out, config, &config->vms[i], line))
                 fputc('\n', out);
     write_hypervisor(out, config);
 }

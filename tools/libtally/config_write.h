@@ -16,6 +16,9 @@ void config_write(FILE *out, const struct config *config);
  */
 void config_write_staged(FILE *out, const struct config *config);
 
-/* A name that suits FAT, whatever the file is called on the host. */
-void config_staged_name(const struct config_vm *vm, enum config_vm_key key,
-                        char name[static STAGED_NAME_BYTES]);
+/*
+ * A name that suits FAT, whatever the file is called on the host. VMs that name the same file
+ * share one copy, so this returns whether the VM is the first to name it.
+ */
+bool config_staged_name(const struct config *config, const struct config_vm *vm,
+                        enum config_vm_key key, char name[static STAGED_NAME_BYTES]);

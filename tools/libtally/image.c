@@ -98,16 +98,14 @@ static bool add_config(const struct builder *builder, const struct config *confi
     return added;
 }
 
-static bool add_vm_files(const struct builder *builder, const struct config_vm *vm,
-                         const struct plan_file *files)
+static bool add_vm_files(const struct builder *builder, const struct plan *plan, unsigned vm)
 {
     for (unsigned key = 0; key < VM_KEY_COUNT; key++) {
+        const char *path = plan->files[vm][key].path;
         char name[STAGED_NAME_BYTES];
 
-        if (!files[key].path)
-            continue;
-        config_staged_name(vm, key, name);
-        if (!add_file(builder, files[key].path, name))
+        if (path && config_staged_name(&plan->config, &plan->config.vms[vm], key, name) &&
+            !add_file(builder, path, name))
             return false;
     }
     return true;
@@ -122,7 +120,7 @@ bool image_build(const struct plan *plan, const char *hypervisor_path, const cha
         !add_config(&builder, &plan->config))
         return false;
     for (unsigned i = 0; i < plan->config.vm_count; i++)
-        if (!add_vm_files(&builder, &plan->config.vms[i], plan->files[i]))
+        if (!add_vm_files(&builder, plan, i))
             return false;
     return true;
 }

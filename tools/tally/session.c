@@ -38,6 +38,7 @@ static void stop_guests(struct session *session, int status)
 {
     session->cut_short = status;
     session->timeout_at = NEVER;
+    session->watch.attached = false;
     session->over = !session->watch.ready || session->watch.idle;
     session->give_up_at = clock_ms() + SESSION_STOP_SECONDS * SECOND_MS;
     session->sender.length = 0;
@@ -147,14 +148,12 @@ static bool take_key(struct session *session, char key)
     /* Without waiting for the hypervisor's word, so that Ctrl-C works even if it hangs. */
     if (key == KEY_DETACH)
         watch->attached = false;
-    if (key == KEY_INTERRUPT && session->cut_short)
-        session->over = true;
-    else if ((key == KEY_INTERRUPT || key == KEY_END) && watch->idle && !watch->attached)
-        session->over = true;
-    else if (key == KEY_INTERRUPT && !watch->attached)
-        stop_guests(session, STATUS_SIGNAL + SIGINT);
-    else
+    if (watch->attached || (key != KEY_INTERRUPT && (key != KEY_END || !watch->idle)))
         return false;
+    if (watch->idle || session->cut_short)
+        session->over = true;
+    else
+        stop_guests(session, STATUS_SIGNAL + SIGINT);
     return true;
 }
 
