@@ -32,9 +32,7 @@ qemu_add_tcg() {
 }
 
 qemu_add_plugin() {
-    [[ -n $QEMU_PLUGIN ]] || return 0
-    [[ $(setting pmu) != off || -n $(setting baud) || $(setting svm-locked-off) == on ]] || return 0
-    QEMU+=(-plugin "${QEMU_PLUGIN//,/,,}")
+    [[ -z $QEMU_PLUGIN ]] || QEMU+=(-plugin "${QEMU_PLUGIN//,/,,}")
 }
 
 qemu_add_uart() {

@@ -5,6 +5,7 @@
 #ifndef LAB_QEMU_INTERNALS_H
 #define LAB_QEMU_INTERNALS_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 enum {
@@ -77,5 +78,13 @@ uint64_t cpu_get_apic_base(void *apic);
 /* Fails unless the APIC is in x2APIC mode. */
 int apic_msr_read(void *apic, int index, uint64_t *value);
 int64_t qemu_clock_get_ns(int clock);
+
+/* Several times the size of a MemoryRegion. */
+#define REGION_BYTES 4096
+void *get_system_memory(void);
+void memory_region_init_ram_ptr(void *region, void *owner, const char *name, uint64_t size,
+                                void *contents);
+void memory_region_set_readonly(void *region, bool readonly);
+void memory_region_add_subregion(void *parent, uint64_t offset, void *region);
 
 #endif

@@ -1,4 +1,4 @@
-/* Looks at the emulated machine: a core's state, its VMCB and its local APIC. */
+/* Reaches into the emulated machine: a core's state, its VMCB, its local APIC and the bus. */
 #include "plugin.h"
 
 #include <string.h>
@@ -10,6 +10,8 @@
 #define RESET_CR0     0x60000010
 /* QEMU's CPU object is larger than this, and has the x86 state within it. */
 #define STATE_SEARCH_BYTES 20480
+
+#define TPM_ADDRESS 0xfed40000
 
 #define VMCB_CS_BASE 0x418
 #define VMCB_RIP     0x578
@@ -36,6 +38,21 @@ struct x86 *machine_find_state(void *cpu)
             return x86;
     }
     return NULL;
+}
+
+/*
+ * Unused addresses read as ones on a real board, but as zeros in QEMU. OVMF takes those for a TPM
+ * and waits two seconds for it, which under -icount lasts most of a minute.
+ */
+void machine_show_no_tpm(void)
+{
+    static _Alignas(PAGE_BYTES) uint8_t ones[PAGE_BYTES];
+    void *region = g_malloc0(REGION_BYTES);
+
+    memset(ones, UINT8_MAX, sizeof ones);
+    memory_region_init_ram_ptr(region, NULL, "no-tpm", sizeof ones, ones);
+    memory_region_set_readonly(region, true);
+    memory_region_add_subregion(get_system_memory(), TPM_ADDRESS, region);
 }
 
 unsigned machine_context(const struct x86 *x86)

@@ -50,6 +50,8 @@ static void on_new_vcpu(unsigned index, void *unused)
     (void)unused;
     vcpus[index] = this_vcpu = g_new0(struct vcpu, 1);
     this_vcpu->index = index;
+    if (index == 0)
+        machine_show_no_tpm();
 }
 
 static void attach(struct vcpu *vcpu)

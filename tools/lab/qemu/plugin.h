@@ -79,6 +79,7 @@ void tally_interrupted(struct vcpu *vcpu, uint64_t address);
 
 /* machine.c */
 struct x86 *machine_find_state(void *cpu);
+void machine_show_no_tpm(void);
 unsigned machine_context(const struct x86 *x86);
 unsigned machine_code_bits(const struct x86 *x86);
 uint64_t machine_read(struct vcpu *vcpu, uint64_t physical, size_t size);
