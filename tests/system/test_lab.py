@@ -1,6 +1,7 @@
 """The lab, judged without the hypervisor: stock Linux reads its counters through perf."""
 import functools
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -46,12 +47,21 @@ def output_of(*args):
     return done.stdout.strip()
 
 
-def make_initrd(folder):
-    (folder / "init").write_bytes(PROBE.read_bytes())
+def with_dependencies(name):
+    """The files of a kernel module and of all that it needs, in the order of loading."""
+    path = next(Path(output_of("fetch", "modules-cloud")).rglob(f"{name}.ko"))
+    needed = re.search(rb"\0depends=([^\0]*)", path.read_bytes())[1].decode().split(",")
+    return [file for other in needed if other for file in with_dependencies(other)] + [path]
+
+
+def make_initrd(folder, modules):
+    files = {"init": PROBE, **{f"{order}.ko": path for order, path in enumerate(modules)}}
+    for name, path in files.items():
+        (folder / name).write_bytes(path.read_bytes())
     (folder / "init").chmod(0o755)
     with open(folder / "initrd", "wb") as archive:
         subprocess.run([output_of("fetch", "busybox"), "cpio", "-o", "-H", "newc"], cwd=folder,
-                       input=b"init\n", stdout=archive, check=True)
+                       input="\n".join(files).encode(), stdout=archive, check=True)
     return folder / "initrd"
 
 
@@ -59,12 +69,13 @@ def make_initrd(folder):
 def boot(machine):
     """The serial output and the lab's own. The probe ends the run by resetting the machine."""
     output_of("setup", machine)
+    modules = with_dependencies("kvm-" + machine.partition("-")[2])
     with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
         # The output is small enough to wait in the socket until the machine has gone.
         done = lab("boot", machine, "--work", work, "--deterministic", "--memory", "256",
                    "--serial-port", str(server.getsockname()[1]),
                    "--kernel", output_of("fetch", "kernel-cloud"),
-                   "--initrd", make_initrd(Path(work)),
+                   "--initrd", make_initrd(Path(work), modules),
                    "--append", "console=ttyS0,115200 quiet panic=-1 cryptomgr.notests nokaslr "
                                "norandmaps mitigations=off",
                    seconds=BOOT_SECONDS)
@@ -88,6 +99,15 @@ def probe(machine):
 @pytest.mark.parametrize("loop", PER_ROUND)
 def test_counts_are_exact(machine, loop):
     assert probe(machine)[loop] == tuple(ROUNDS * count for count in PER_ROUND[loop])
+
+
+@on_every_machine
+def test_guest_only_counts_leave_out_what_exits(machine):
+    instructions, loads, stores, branches = probe(machine)["kvm_guest"]
+    # AMD charges each VMRUN to the guest. The timer adds a few to the three exits of a round.
+    entries = branches - 3 * ROUNDS
+    assert 3 * ROUNDS <= entries < 4 * ROUNDS if machine.endswith("amd") else entries == 0
+    assert (instructions - entries, loads, stores) == (9 * ROUNDS, 2 * ROUNDS, 2 * ROUNDS)
 
 
 @on_every_machine

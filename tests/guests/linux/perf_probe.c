@@ -1,17 +1,22 @@
 /*
  * An /init that measures code of known length through Linux's own PMU driver, and so judges the
- * lab's PMU without the hypervisor. It prints `probe: NAME NUMBER...` lines and powers off.
+ * lab's PMU without the hypervisor. It prints `probe: NAME NUMBER...` lines and resets the machine.
  */
 #include <cpuid.h>
 #include <err.h>
+#include <fcntl.h>
+#include <glob.h>
 #include <inttypes.h>
+#include <linux/kvm.h>
 #include <linux/perf_event.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/reboot.h>
 #include <sys/syscall.h>
 #include <termios.h>
@@ -41,6 +46,7 @@ static const uint64_t amd_codes[EVENTS] = {0x00c0, 0x0129, 0x0229, 0x00c2, 0x007
 static const uint64_t intel_codes[EVENTS] = {0x00c0, 0x81d0, 0x82d0, 0x00c4,
                                              0x003c, 0x412e, 0x0e08};
 static const uint64_t *codes;
+static bool guest_only;
 
 typedef void workload(uint64_t rounds, char *memory);
 
@@ -109,7 +115,8 @@ static int open_event(enum event event, int leader, uint64_t period)
         .sample_type = PERF_SAMPLE_IP,
         .read_format = PERF_FORMAT_GROUP,
         .disabled = leader < 0,
-        .exclude_kernel = true,
+        .exclude_kernel = !guest_only,
+        .exclude_host = guest_only,
     };
     long file = syscall(SYS_perf_event_open, &attributes, 0, -1, leader, 0);
 
@@ -244,10 +251,88 @@ static void report_bad_rdpmc(void)
     printf("probe: bad_rdpmc %d\n", signal_number);
 }
 
+#define GUEST_ORIGIN 0x1000
+#define STOP_PORT    0xf4
+
+/* A real-mode guest. Of each round, the CPUID, the HLT and the OUT exit, and so never retire. */
+extern const char guest_code[], guest_handler[], guest_end[];
+__asm__(".pushsection .rodata; .code16\n"
+        "guest_code: mov 0x500, %ax; mov %ax, 0x502\n"
+        "    ds cpuid; hlt; out %al, $0x80\n"
+        "    mov $0x600, %di; mov $8, %cx; rep stosb\n"
+        "    int $0\n"
+        "    dec %bp; jnz guest_code\n"
+        "    out %al, $0xf4\n"
+        "guest_handler: iret\n"
+        "guest_end: .code64; .popsection");
+
+static int checked(long result, const char *what)
+{
+    if (result < 0)
+        err(1, "%s", what);
+    return (int)result;
+}
+
+static int create_vcpu(char *memory)
+{
+    int kvm = checked(open("/dev/kvm", O_RDWR), "/dev/kvm");
+    int vm = checked(ioctl(kvm, KVM_CREATE_VM, 0), "KVM_CREATE_VM");
+    struct kvm_userspace_memory_region region = {.memory_size = 64 * KIB,
+                                                 .userspace_addr = (uintptr_t)memory};
+    struct kvm_sregs segments;
+
+    *(uint32_t *)memory = GUEST_ORIGIN + (uint32_t)(guest_handler - guest_code);
+    __builtin_memcpy(memory + GUEST_ORIGIN, guest_code, (size_t)(guest_end - guest_code));
+    checked(ioctl(vm, KVM_SET_USER_MEMORY_REGION, &region), "KVM_SET_USER_MEMORY_REGION");
+    int vcpu = checked(ioctl(vm, KVM_CREATE_VCPU, 0), "KVM_CREATE_VCPU");
+    checked(ioctl(vcpu, KVM_GET_SREGS, &segments), "KVM_GET_SREGS");
+    segments.cs.base = segments.cs.selector = 0;
+    checked(ioctl(vcpu, KVM_SET_SREGS, &segments), "KVM_SET_SREGS");
+    return vcpu;
+}
+
+static void kvm_guest(uint64_t rounds, char *memory)
+{
+    int vcpu = create_vcpu(memory);
+    const struct kvm_run *run = (void *)map(PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, vcpu);
+    struct kvm_regs registers = {
+        .rip = GUEST_ORIGIN, .rsp = GUEST_ORIGIN, .rbp = rounds, .rflags = 2};
+
+    checked(ioctl(vcpu, KVM_SET_REGS, &registers), "KVM_SET_REGS");
+    do {
+        checked(ioctl(vcpu, KVM_RUN, 0), "KVM_RUN");
+        if (run->exit_reason != KVM_EXIT_IO && run->exit_reason != KVM_EXIT_HLT)
+            errx(1, "the guest stopped with exit reason %u", run->exit_reason);
+    } while (run->exit_reason != KVM_EXIT_IO || run->io.port != STOP_PORT);
+}
+
+/* KVM's modules lie beside this program, named so that they sort in the order of loading. */
+static void report_kvm_guest(void)
+{
+    glob_t modules;
+
+    if (glob("/*.ko", 0, NULL, &modules) != 0)
+        errx(1, "no kernel modules");
+    for (char **path = modules.gl_pathv; *path; path++)
+        checked(syscall(SYS_finit_module, open(*path, O_RDONLY), "", 0), *path);
+    checked(mount("dev", "/dev", "devtmpfs", 0, NULL), "mount /dev");
+    guest_only = true;
+    report_exact("kvm_guest", kvm_guest);
+}
+
+static void reset_machine(void)
+{
+    tcdrain(STDOUT_FILENO);
+    reboot(RB_AUTOBOOT);
+}
+
 int main(void)
 {
     unsigned limit, vendor = 0, unused;
 
+    if (getpid() != 1)
+        errx(2, "run me as the /init of a lab machine: I end by resetting it");
+    atexit(reset_machine);
     __get_cpuid(0, &limit, &vendor, &unused, &unused);
     codes = vendor == signature_AMD_ebx ? amd_codes : intel_codes;
 #define REPORT(work) report_exact(#work, work)
@@ -268,7 +353,7 @@ int main(void)
     report_samples();
     report_rdpmc();
     report_bad_rdpmc();
+    report_kvm_guest();
     puts("probe: done");
-    tcdrain(STDOUT_FILENO);
-    reboot(RB_AUTOBOOT);
+    return 0;
 }

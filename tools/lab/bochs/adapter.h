@@ -36,6 +36,9 @@ void counting_retire(struct vcpu *vcpu);
 /* Follows any change to the counters or the context. */
 void counting_resume(struct vcpu *vcpu);
 
+/* firmware.cc */
+void firmware_watch_call(bxInstruction_c *instruction);
+
 /* registers.cc */
 void registers_install(struct vcpu *vcpu);
 void registers_replace_rdpmc(bxInstruction_c *instruction);

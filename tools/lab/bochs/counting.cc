@@ -22,6 +22,7 @@ void lab_decoded(bxInstruction_c *instruction, const Bit8u *bytes, bool is32, bo
     instruction->opcode_bytes[NOTE_ACTION] = decoded.action;
     if (decoded.action == ACTION_RDPMC && !settings.pmu_off)
         registers_replace_rdpmc(instruction);
+    firmware_watch_call(instruction);
 }
 
 static void signal_overflow(struct vcpu *vcpu)

@@ -4,6 +4,8 @@
 BOCHS_MAX_CORES=64
 # Bochs puts no memory above 4 GiB, and PCI takes the last gibibyte below.
 BOCHS_MAX_MEMORY_MIB=3072
+# What a machine touches beyond this, Bochs swaps to a file.
+BOCHS_RESIDENT_MIB=2048
 # Bochs takes a disk to have 16 heads of 63 sectors, and to be a whole number of cylinders.
 CYLINDER_BYTES=$((16 * 63 * 512))
 
@@ -54,11 +56,13 @@ prepare_bochs_disk() {
 
 bochs_configuration() {
     local model=corei7_haswell_4770 ignore_bad_msrs=0
+    local memory=${OPTION[memory]}
+    local resident=$((memory < BOCHS_RESIDENT_MIB ? memory : BOCHS_RESIDENT_MIB))
     # Linux expects many MSRs of a Ryzen that Bochs lacks.
     [[ $MACHINE == bochs-intel ]] || model=ryzen ignore_bad_msrs=1
     cat <<CONFIGURATION
 display_library: nogui
-memory: guest=${OPTION[memory]}, host=${OPTION[memory]}
+memory: guest=$memory, host=$resident
 romimage: file="$OVMF", address=$(printf %#x $((2 ** 32 - $(stat -L --format %s "$OVMF"))))
 vgaromimage: file=bochs-vga.rom
 cpu: model=$(setting cpu $model), count=${OPTION[cores]}, ips=100000000, quantum=32
@@ -75,9 +79,17 @@ info: action=ignore
 CONFIGURATION
 }
 
+check_bochs_model() {
+    local model
+    model=$(setting cpu)
+    [[ -z $model ]] || grep -qxF -- "$model" <("$BOCHS" --help cpu 2>&1) ||
+        usage_error "TALLY_LAB: Bochs has no CPU '$model': \`$BOCHS --help cpu\` lists them"
+}
+
 bochs_boot() {
     check_size "$BOCHS_MAX_CORES" "$BOCHS_MAX_MEMORY_MIB"
     bochs_setup
+    check_bochs_model
     cd "${OPTION[work]}" || exit
     prepare_bochs_disk bochs-disk.img
     # Bochs insists on a video BIOS, which OVMF never runs.

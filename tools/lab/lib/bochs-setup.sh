@@ -9,6 +9,13 @@ BOCHS_FEATURES=(--with-nogui --enable-x86-64 --enable-cpu-level=6 --enable-smp -
     --enable-fast-function-calls --disable-handlers-chaining --disable-docbook --disable-readline
     --disable-plugins --disable-show-ips --enable-instrumentation=instrument/lab)
 
+need_bochs_tools() {
+    need cc gcc
+    need c++ g++
+    need make make
+    need_file /usr/include/lzma.h liblzma-dev
+}
+
 unpack_bochs() {
     say "downloading the source of Bochs from Debian's trixie"
     apt_prepare "$1/.apt" trixie-source
@@ -31,8 +38,6 @@ show_compile_progress() {
 
 compile_bochs() {
     local tree=$1
-    need c++ g++
-    need make make
     unpack_bochs "$tree"
     say "compiling Bochs, which takes a few minutes the first time"
     # A make that runs us must not pass on its variables or its job server.
@@ -48,14 +53,12 @@ compile_bochs() {
 # link_bochs OUTPUT TREE
 link_bochs() {
     local output=$1 tree=$2 parts
-    need cc gcc
-    need c++ g++
     say "linking Bochs with the PMU model"
     read -r -a parts <"$tree/lab-parts"
     quietly "build the PMU model" compile_c -flto -r -nostdlib -o "$output.o" "$LAB"/model/*.c
     quietly "link Bochs" c++ -O2 -g -flto -Wall -Wextra -Wshadow -Werror "${BOCHS_DEFINES[@]}" \
         -isystem "$tree" -isystem "$tree/instrument/lab" -o "$output" "$LAB"/bochs/*.cc \
-        "$output.o" "${parts[@]/#/$tree/}" -pthread
+        "$output.o" "${parts[@]/#/$tree/}" -pthread -llzma
     rm "$output.o"
 }
 
@@ -64,6 +67,7 @@ bochs_setup() {
     tree=$CACHE/bochs/tree-$(sources_digest "$LAB"/bochs/{instrument.h,parts.mk} \
         <(echo "${BOCHS_DEFINES[@]}" "${BOCHS_FEATURES[@]}"))
     BOCHS=$CACHE/bochs/bochs-$(sources_digest "$LAB"/{bochs,model}/* "$LAB/lib/bochs-setup.sh")
+    [[ -e $BOCHS ]] || need_bochs_tools
     cached "$tree" compile_bochs
     cached "$BOCHS" link_bochs "$tree"
 }
