@@ -48,6 +48,16 @@ typedef uint64_t gva_t; /* guest-linear address */
          bit##_left && ((bit) = (uint64_t)__builtin_ctzl(bit##_left), true);                       \
          bit##_left &= bit##_left - 1)
 
+/* The builtin would need a library call on CPUs without POPCNT. */
+static inline unsigned count_bits(uint64_t mask)
+{
+    unsigned count = 0;
+
+    for (; mask; mask &= mask - 1)
+        count++;
+    return count;
+}
+
 /* A file's contents. `data` is NULL if there is no such file. */
 struct blob {
     const uint8_t *data;

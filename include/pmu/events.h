@@ -1,0 +1,36 @@
+/* The few events that the hypervisor itself knows. The tools know all the others. */
+#pragma once
+
+#include "arch/x86/cpu.h"
+
+enum default_event {
+    EVENT_INSTRUCTIONS,
+    EVENT_CYCLES,
+    EVENT_LOADS,
+    EVENT_STORES,
+    EVENT_CACHE_MISSES,
+    EVENT_TLB_MISSES,
+    REPORTED_EVENTS,
+    EVENT_USER_CLOCK = REPORTED_EVENTS, /* splits mpstat's guest time, if a counter is left */
+    DEFAULT_EVENTS
+};
+
+#define CODE_INSTRUCTIONS     0x00c0
+#define CODE_AMD_CYCLES       0x0076
+#define CODE_INTEL_CYCLES     0x003c
+#define CODE_INTEL_REFERENCE  0x0300 /* stands for fixed counter 2, which ticks with the TSC */
+#define CODE_INTEL_CACHE_MISS 0x412e
+
+struct event_definition {
+    uint64_t code;       /* a selector without levels; 0 if the CPU has no such event */
+    const char *meaning; /* what it really counts, if its name does not say; else NULL */
+};
+
+struct event_definition event_define(const struct cpu_model *cpu, enum default_event event);
+
+/* The definition's meaning, or a warning where an erratum makes the event suspect. */
+const char *event_meaning(const struct cpu_model *cpu, bool has_sibling, enum default_event event);
+const char *event_name(enum default_event event);
+
+/* Whether the event counts instructions of some kind, so that the stubs' share can be known. */
+bool event_is_repeatable(enum cpu_vendor vendor, uint64_t selector);

@@ -1,0 +1,74 @@
+/*
+ * Divides all that a core's counters count among buckets. A charge reads the counters, and adds
+ * what they have gained since the last charge to one bucket: no event is missed or counted twice.
+ */
+#pragma once
+
+#include "core/lib/base.h"
+#include "core/panic.h"
+
+/* Eight general counters, then four fixed ones. */
+#define PMU_GENERAL_COUNTERS 8
+#define PMU_COUNTERS         12
+
+/*
+ * `events` is right modulo the counter's width, which spares the exit path a mask. Whoever empties
+ * the bucket applies it, and must do so before the true sum reaches 2^width.
+ */
+struct bucket {
+    uint64_t count; /* its owner's: how often it was opened */
+    uint64_t tsc;
+    uint64_t events[PMU_COUNTERS]; /* by slot */
+} ALIGNED(CACHE_LINE_BYTES);
+
+enum meter_state {
+    METER_STOPPED,
+    METER_IN_HOST,
+    METER_IN_GUEST
+};
+
+struct meter;
+
+/* Charges the first few slots and the TSC. Fence before calling it; it fences after. */
+typedef void meter_reader(struct meter *meter, struct bucket *bucket);
+
+struct meter {
+    meter_reader *exit_reader; /* for the entry and exit stubs */
+    uint32_t rdpmc_index[PMU_COUNTERS];
+    uint8_t state;
+    uint8_t slots;          /* in use */
+    uint8_t snapshot_slots; /* the first ones, which are read at every entry and exit */
+    struct bucket last;     /* the readings at the last charge */
+    struct bucket self, idle;
+};
+
+/* In meter.asm, by number of slots. */
+extern meter_reader *const meter_readers[PMU_COUNTERS + 1];
+
+/* Charges every slot. */
+void meter_charge(struct meter *meter, struct bucket *bucket);
+
+static ALWAYS_INLINE void meter_advance(struct meter *meter, enum meter_state from,
+                                        enum meter_state to)
+{
+    if (UNLIKELY(meter->state != from))
+        panic("the meter's start, entry, exit and stop came out of order");
+    meter->state = (uint8_t)to;
+}
+
+/* A vCPU gets the core; what came before is SELF. Unless `split`, its exits read only the TSC. */
+void meter_start(struct meter *meter, bool split);
+
+/* The stubs make the charges that go with these two. */
+static ALWAYS_INLINE void meter_entry(struct meter *meter)
+{
+    meter_advance(meter, METER_IN_HOST, METER_IN_GUEST);
+}
+
+static ALWAYS_INLINE void meter_exit(struct meter *meter)
+{
+    meter_advance(meter, METER_IN_GUEST, METER_IN_HOST);
+}
+
+/* The vCPU gives the core up. What came since its last exit goes to `bucket`. */
+void meter_stop(struct meter *meter, struct bucket *bucket);

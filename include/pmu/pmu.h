@@ -1,0 +1,53 @@
+/* A core's counters. Only that core may call these functions. */
+#pragma once
+
+#include "pmu/events.h"
+#include "pmu/plan.h"
+
+struct pmu {
+    struct meter meter;
+    struct plan plan;
+
+    const struct pmu_driver *driver;
+    struct cpu_model cpu;
+    unsigned version; /* Intel's architectural one; on AMD, 2 for PerfMonV2 */
+    unsigned general_width, fixed_width;
+    bool full_width_writes;
+    counter_set present, usable;
+    const char *counter_trouble[PMU_COUNTERS]; /* why one that is present is not usable */
+
+    struct claim defaults[DEFAULT_EVENTS];
+    const char *event_trouble[DEFAULT_EVENTS]; /* why one has no counters to run on */
+};
+
+struct pmu_driver {
+    /* Fills in what is present, and the trouble with any counter that has another owner. */
+    void (*discover)(struct pmu *pmu);
+
+    /* The counters that the event may run on, by the manuals. */
+    counter_set (*candidates)(const struct pmu *pmu, uint64_t selector);
+
+    /* Starts a counter at `value`, or stops it if `selector` is 0. False if that did not stick. */
+    bool (*program)(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value);
+};
+
+extern const struct pmu_driver pmu_amd, pmu_intel;
+
+/* Finds the counters, and tests them and the default events. */
+void pmu_init(struct pmu *pmu, const struct cpu_model *cpu);
+void pmu_test(struct pmu *pmu);
+
+/* Sets the counters to work. The buckets must be empty, since their slots change meaning. */
+void pmu_apply(struct pmu *pmu, const struct plan *plan);
+
+static inline uint64_t pmu_counter_mask(const struct pmu *pmu, unsigned counter)
+{
+    unsigned width = counter < PMU_GENERAL_COUNTERS ? pmu->general_width : pmu->fixed_width;
+
+    return BITS(width - 1, 0);
+}
+
+static inline uint32_t pmu_rdpmc_index(unsigned counter)
+{
+    return counter < PMU_GENERAL_COUNTERS ? counter : BIT(30) | (counter - PMU_GENERAL_COUNTERS);
+}

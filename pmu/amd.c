@@ -1,0 +1,91 @@
+/* AMD's core counters: APM vol. 2, "Performance Monitoring Counters". */
+#include "pmu/pmu.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/msr.h"
+
+#define MSR_LEGACY_SELECT  0xc0010000
+#define MSR_LEGACY_COUNT   0xc0010004
+#define MSR_CORE_SELECT    0xc0010200 /* selectors and counts alternate */
+#define MSR_GLOBAL_CONTROL 0xc0000301
+
+#define LEGACY_COUNTERS 4
+#define CORE_COUNTERS   6
+#define COUNTER_WIDTH   48
+#define PERFMON_V2      BIT(0)
+#define FAMILY_15H      0x15
+
+static bool has_core_counters(const struct pmu *pmu)
+{
+    return pmu->version > 0;
+}
+
+static uint32_t select_msr(const struct pmu *pmu, unsigned counter)
+{
+    return has_core_counters(pmu) ? MSR_CORE_SELECT + 2 * counter : MSR_LEGACY_SELECT + counter;
+}
+
+static uint32_t count_msr(const struct pmu *pmu, unsigned counter)
+{
+    return has_core_counters(pmu) ? select_msr(pmu, counter) + 1 : MSR_LEGACY_COUNT + counter;
+}
+
+static void amd_discover(struct pmu *pmu)
+{
+    struct cpuid_regs v2 = cpu_leaf(CPUID_LEAF_AMD_PMU, 0);
+    unsigned count = LEGACY_COUNTERS;
+
+    if (v2.eax & PERFMON_V2) {
+        pmu->version = 2;
+        count = LESSER(FIELD(v2.ebx, 3, 0), CORE_COUNTERS);
+    } else if (cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0).ecx & CPUID_80000001_ECX_PERFCTR_CORE) {
+        pmu->version = 1;
+        count = CORE_COUNTERS;
+    }
+    pmu->general_width = COUNTER_WIDTH;
+    pmu->present = BIT(count) - 1;
+    for_each_bit (counter, pmu->present)
+        if (msr_read_or(select_msr(pmu, (unsigned)counter), 0) & SELECT_ENABLE)
+            pmu->counter_trouble[counter] = "the firmware uses it";
+}
+
+/* Family 15h wires each unit's events to only some counters. */
+static counter_set family_15h_candidates(uint64_t selector)
+{
+    static const struct {
+        uint16_t first, last;
+        counter_set counters;
+    } ranges[] = {
+        {0x000, 0x01f, 0x08}, {0x023, 0x023, 0x07}, {0x02e, 0x02e, 0x09}, {0x031, 0x031, 0x07},
+        {0x020, 0x03f, 0x3f}, {0x043, 0x043, 0x07}, {0x045, 0x046, 0x07}, {0x054, 0x055, 0x07},
+        {0x040, 0x05f, 0x3f}, {0x060, 0x09f, 0x07}, {0x0c0, 0x0cf, 0x3f}, {0x0d6, 0x0d6, 0x3f},
+        {0x0d0, 0x0df, 0x07}, {0x160, 0x19f, 0x07}, {0x1c0, 0x1c0, 0x38}, {0x1c1, 0x1cf, 0x3f},
+        {0x1d0, 0x1df, 0x07},
+    };
+    uint64_t event = FIELD(selector, 35, 32) << 8 | FIELD(selector, 7, 0);
+
+    for (size_t i = 0; i < ARRAY_SIZE(ranges); i++)
+        if (event >= ranges[i].first && event <= ranges[i].last)
+            return ranges[i].counters;
+    return 0;
+}
+
+static counter_set amd_candidates(const struct pmu *pmu, uint64_t selector)
+{
+    return pmu->cpu.family == FAMILY_15H ? family_15h_candidates(selector) : GENERAL_COUNTERS;
+}
+
+static bool amd_program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
+{
+    uint32_t select = select_msr(pmu, counter);
+    uint64_t wanted = selector ? selector | SELECT_ENABLE : 0;
+
+    if (!msr_try_write(select, 0) || !msr_try_write(count_msr(pmu, counter), value))
+        return false;
+    if (pmu->version >= 2 &&
+        !msr_try_write(MSR_GLOBAL_CONTROL, msr_read_or(MSR_GLOBAL_CONTROL, 0) | BIT(counter)))
+        return false;
+    return msr_try_write(select, wanted) && msr_read_or(select, ~wanted) == wanted;
+}
+
+const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_program};

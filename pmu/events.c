@@ -1,0 +1,166 @@
+#include "pmu/events.h"
+
+#include "pmu/plan.h"
+
+#define INTEL_CORE_FAMILY 6
+#define MAX_MODELS        20
+
+#define DISPATCHED_LOADS  "load operations dispatched, retired or not"
+#define DISPATCHED_STORES "store operations dispatched, retired or not"
+#define L2_MISSES         "L2 misses: the core has no event for last-level misses"
+#define MEMORY_FILLS                                                                               \
+    "demand data fills from DRAM or I/O: the core has no event for last-level misses"
+#define LOAD_WALKS "completed page walks for loads"
+
+/* From EVENT_LOADS to EVENT_TLB_MISSES. */
+#define MEMORY_EVENTS (REPORTED_EVENTS - EVENT_LOADS)
+
+static const struct amd_row {
+    uint8_t family, first_model;
+    struct event_definition events[MEMORY_EVENTS];
+} amd_rows[] = {
+    {0x10,
+     0,
+     {{0x0040, "data-cache accesses: loads and stores"}, {0}, {0x0f7e, L2_MISSES}, {0x0746, NULL}}},
+    {0x11, 0, {{0}}},
+    {0x15,
+     0,
+     {{0x0129, DISPATCHED_LOADS},
+      {0x0229, DISPATCHED_STORES},
+      {0x177e, L2_MISSES},
+      {0x0746, NULL}}},
+    {0x16, 0, {{0x0129, DISPATCHED_LOADS}, {0x0229, DISPATCHED_STORES}, {0}, {0x0c46, NULL}}},
+    /* Zen 1, then Zen 2 to Zen 5 with Hygon's Zen 1 in between. */
+    {0x17,
+     0,
+     {{0x0129, DISPATCHED_LOADS},
+      {0x0229, DISPATCHED_STORES},
+      {0x0964, L2_MISSES},
+      {0xf045, NULL}}},
+    {0x17,
+     0x30,
+     {{0x0129, DISPATCHED_LOADS},
+      {0x0229, DISPATCHED_STORES},
+      {0x4843, MEMORY_FILLS},
+      {0xf045, NULL}}},
+    {0x18,
+     0,
+     {{0x0129, DISPATCHED_LOADS},
+      {0x0229, DISPATCHED_STORES},
+      {0x0964, L2_MISSES},
+      {0xf045, NULL}}},
+    {0x19,
+     0,
+     {{0x0129, DISPATCHED_LOADS},
+      {0x0229, DISPATCHED_STORES},
+      {0x4843, MEMORY_FILLS},
+      {0xf045, NULL}}},
+    {0x1b, 0, {{0}}},
+};
+
+static const struct intel_row {
+    enum core_type type; /* matched only on hybrid parts */
+    uint16_t load_walks;
+    bool micro_ops; /* loads and stores count those, not instructions */
+    uint8_t models[MAX_MODELS];
+} intel_rows[] = {
+    /* Sandy Bridge; Ivy Bridge; Haswell and Broadwell. */
+    {CORE_UNIFORM, 0x0208, true, {0x2a, 0x2d}},
+    {CORE_UNIFORM, 0x8208, true, {0x3a, 0x3e}},
+    {CORE_UNIFORM, 0x0e08, true, {0x3c, 0x45, 0x46, 0x3f, 0x3d, 0x47, 0x4f, 0x56}},
+    /* Skylake to Comet Lake, Ice Lake, Tiger Lake and Rocket Lake. */
+    {CORE_UNIFORM,
+     0x0e08,
+     false,
+     {0x4e, 0x5e, 0x8e, 0x9e, 0xa5, 0xa6, 0x55, 0x7d, 0x7e, 0x6a, 0x6c, 0x8c, 0x8d, 0xa7}},
+    /* Sapphire and Emerald Rapids, and Alder and Raptor Lake's P-cores; then their E-cores. */
+    {CORE_PERFORMANCE, 0x0e12, false, {0x8f, 0xcf, 0x97, 0x9a, 0xb7, 0xba, 0xbf}},
+    {CORE_EFFICIENT, 0x0e08, true, {0x97, 0x9a, 0xb7, 0xba, 0xbf, 0xbe}},
+};
+
+static struct event_definition amd_define(const struct cpu_model *cpu, enum default_event event)
+{
+    struct event_definition found = {0};
+
+    if (event == EVENT_CYCLES || event == EVENT_USER_CLOCK)
+        return (struct event_definition){CODE_AMD_CYCLES, NULL};
+    for (const struct amd_row *row = amd_rows; row < amd_rows + ARRAY_SIZE(amd_rows); row++)
+        if (cpu->family > row->family ||
+            (cpu->family == row->family && cpu->model >= row->first_model))
+            found = row->events[event - EVENT_LOADS];
+    return found;
+}
+
+static const struct intel_row *intel_find(const struct cpu_model *cpu)
+{
+    for (size_t r = 0; cpu->family == INTEL_CORE_FAMILY && r < ARRAY_SIZE(intel_rows); r++) {
+        const struct intel_row *row = &intel_rows[r];
+
+        for (size_t i = 0; i < MAX_MODELS && row->models[i]; i++)
+            if (row->models[i] == cpu->model && (!cpu->type || cpu->type == row->type))
+                return row;
+    }
+    return NULL;
+}
+
+static struct event_definition intel_define(const struct cpu_model *cpu, enum default_event event)
+{
+    const struct intel_row *row = intel_find(cpu);
+
+    if (event == EVENT_CYCLES)
+        return (struct event_definition){CODE_INTEL_CYCLES, NULL};
+    if (event == EVENT_USER_CLOCK)
+        return (struct event_definition){CODE_INTEL_REFERENCE, NULL};
+    if (event == EVENT_CACHE_MISSES)
+        return (struct event_definition){CODE_INTEL_CACHE_MISS, NULL};
+    if (!row)
+        return (struct event_definition){0};
+    if (event == EVENT_LOADS)
+        return (struct event_definition){0x81d0, row->micro_ops ? "load micro-ops retired" : NULL};
+    if (event == EVENT_STORES)
+        return (struct event_definition){0x82d0, row->micro_ops ? "store micro-ops retired" : NULL};
+    return (struct event_definition){row->load_walks, LOAD_WALKS};
+}
+
+struct event_definition event_define(const struct cpu_model *cpu, enum default_event event)
+{
+    if (event == EVENT_INSTRUCTIONS)
+        return (struct event_definition){CODE_INSTRUCTIONS, NULL};
+    return cpu->vendor == VENDOR_INTEL ? intel_define(cpu, event) : amd_define(cpu, event);
+}
+
+const char *event_meaning(const struct cpu_model *cpu, bool has_sibling, enum default_event event)
+{
+    /* Sandy Bridge to Haswell: errata BJ122, BV98 and HSD29. */
+    static const uint8_t leaky[] = {0x2a, 0x2d, 0x3a, 0x3e, 0x3c, 0x45, 0x46, 0x3f};
+    bool exposed = has_sibling && cpu->vendor == VENDOR_INTEL && cpu->family == INTEL_CORE_FAMILY &&
+                   (event == EVENT_LOADS || event == EVENT_STORES);
+
+    for (size_t i = 0; exposed && i < sizeof(leaky); i++)
+        if (cpu->model == leaky[i])
+            return "micro-ops retired, and is suspect: an erratum mixes in the sibling thread's";
+    return event_define(cpu, event).meaning;
+}
+
+const char *event_name(enum default_event event)
+{
+    static const char *const names[DEFAULT_EVENTS] = {
+        "instructions", "cycles", "loads", "stores", "cache_misses", "tlb_misses", "user_clock",
+    };
+
+    return names[event];
+}
+
+bool event_is_repeatable(enum cpu_vendor vendor, uint64_t selector)
+{
+    /* Instructions, branches (on AMD also taken ones, and returns), loads and stores. */
+    static const uint8_t amd[] = {0xc0, 0xc2, 0xc4, 0xc8, 0x29}, intel[] = {0xc0, 0xc4, 0xd0};
+    const uint8_t *events = vendor == VENDOR_INTEL ? intel : amd;
+    size_t count = vendor == VENDOR_INTEL ? sizeof(intel) : sizeof(amd);
+
+    /* Above the umask lie the modifiers that turn any event into a count of cycles. */
+    for (size_t i = 0; i < count; i++)
+        if ((selector & ~(BITS(15, 8) | SELECT_LEVELS)) == events[i])
+            return true;
+    return false;
+}

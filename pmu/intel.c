@@ -1,0 +1,149 @@
+/* Intel's architectural counters, versions 2 to 5: SDM vol. 3, "Performance Monitoring". */
+#include "pmu/pmu.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/msr.h"
+
+#define MSR_COUNT            0xc1
+#define MSR_TSX_FORCE_ABORT  0x10f
+#define MSR_SELECT           0x186
+#define MSR_FIXED_COUNT      0x309
+#define MSR_CAPABILITIES     0x345
+#define MSR_FIXED_CONTROL    0x38d
+#define MSR_GLOBAL_CONTROL   0x38f
+#define MSR_FULL_WIDTH_COUNT 0x4c1
+
+#define CAPABILITY_FULL_WIDTH BIT(13)
+#define TSX_ALWAYS_ABORTS     BIT(11) /* in CPUID leaf 7's EDX */
+#define TSX_FORCE_ABORT       BIT(13)
+#define FIXED_FIELD_BITS      4
+#define FIXED_KERNEL          BIT(0)
+#define FIXED_USER            BIT(1)
+#define GLOBAL_FIXED_SHIFT    32
+#define FIXED_COUNTERS        3 /* the fourth counts pipeline slots, for which we have no event */
+#define NARROWEST_COUNTER     40
+#define FIRST_FOUR_COUNTERS   0xf
+
+/* What each fixed counter counts. */
+static const uint64_t fixed_codes[FIXED_COUNTERS] = {CODE_INSTRUCTIONS, CODE_INTEL_CYCLES,
+                                                     CODE_INTEL_REFERENCE};
+
+static unsigned fixed_shift(unsigned counter)
+{
+    return (counter - PMU_GENERAL_COUNTERS) * FIXED_FIELD_BITS;
+}
+
+/* Intel's rule for sharing the PMU: a counter whose enable bits are set is taken. */
+static bool counter_is_enabled(unsigned counter)
+{
+    if (counter < PMU_GENERAL_COUNTERS)
+        return msr_read_or(MSR_SELECT + counter, 0) & SELECT_ENABLE;
+    return msr_read_or(MSR_FIXED_CONTROL, 0) >> fixed_shift(counter) & (FIXED_KERNEL | FIXED_USER);
+}
+
+/* Some microcode borrows counter 3 for TSX unless told to abort transactions. Guests have no TSX.
+ */
+static void reclaim_counter_3(void)
+{
+    uint32_t features = cpu_leaf(CPUID_LEAF_STRUCTURED, 0).edx;
+
+    if (features & TSX_FORCE_ABORT && !(features & TSX_ALWAYS_ABORTS))
+        msr_try_write(MSR_TSX_FORCE_ABORT, msr_read_or(MSR_TSX_FORCE_ABORT, 0) | BIT(0));
+}
+
+static void intel_discover(struct pmu *pmu)
+{
+    struct cpuid_regs leaf = cpu_leaf(CPUID_LEAF_PMU, 0);
+    uint64_t fixed = BIT(FIELD(leaf.edx, 4, 0)) - 1;
+
+    pmu->version = FIELD(leaf.eax, 7, 0);
+    if (pmu->version < 2)
+        return;
+    if (pmu->version >= 5)
+        fixed |= leaf.ecx;
+    pmu->general_width = FIELD(leaf.eax, 23, 16);
+    pmu->fixed_width = FIELD(leaf.edx, 12, 5);
+    if (pmu->general_width >= NARROWEST_COUNTER)
+        pmu->present = BIT(LESSER(FIELD(leaf.eax, 15, 8), PMU_GENERAL_COUNTERS)) - 1;
+    if (pmu->fixed_width >= NARROWEST_COUNTER)
+        pmu->present |= (fixed & (BIT(FIXED_COUNTERS) - 1)) << PMU_GENERAL_COUNTERS;
+    pmu->full_width_writes = cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_PDCM &&
+                             msr_read_or(MSR_CAPABILITIES, 0) & CAPABILITY_FULL_WIDTH;
+    reclaim_counter_3();
+    for_each_bit (counter, pmu->present)
+        if (counter_is_enabled((unsigned)counter))
+            pmu->counter_trouble[counter] = "the firmware uses it";
+}
+
+/* CPUID can say that general counters lack an architectural event. */
+static bool event_is_withheld(uint64_t code)
+{
+    static const uint64_t architectural[] = {
+        CODE_INTEL_CYCLES, CODE_INSTRUCTIONS, 0x013c, 0x4f2e, CODE_INTEL_CACHE_MISS, 0x00c4, 0x00c5,
+    };
+    struct cpuid_regs leaf = cpu_leaf(CPUID_LEAF_PMU, 0);
+
+    for (size_t i = 0; i < ARRAY_SIZE(architectural); i++)
+        if (code == architectural[i])
+            return i >= FIELD(leaf.eax, 31, 24) || leaf.ebx & BIT(i);
+    return false;
+}
+
+/* Where a big core has more than four, the others count only some events. */
+static counter_set general_candidates(const struct pmu *pmu, uint64_t code)
+{
+    uint64_t event = FIELD(code, 7, 0);
+    bool anywhere = event == 0x2e || event == 0x3c || (event >= 0xc0 && event <= 0xc5);
+
+    if (!event || event_is_withheld(code))
+        return 0;
+    return anywhere || pmu->cpu.type == CORE_EFFICIENT ? GENERAL_COUNTERS : FIRST_FOUR_COUNTERS;
+}
+
+static counter_set intel_candidates(const struct pmu *pmu, uint64_t selector)
+{
+    uint64_t code = selector & ~SELECT_LEVELS;
+    counter_set counters = general_candidates(pmu, code);
+
+    for (unsigned i = 0; i < FIXED_COUNTERS; i++)
+        if (code == fixed_codes[i])
+            counters |= BIT(FIXED_COUNTER(i));
+    return counters;
+}
+
+/* Changes some bits of a register that we share with the firmware, and checks that they stick. */
+static bool msr_change(uint32_t msr, uint64_t mask, uint64_t bits)
+{
+    uint64_t value;
+
+    return msr_try_read(msr, &value) && msr_try_write(msr, (value & ~mask) | bits) &&
+           msr_try_read(msr, &value) && (value & mask) == bits;
+}
+
+static bool program_fixed(unsigned counter, uint64_t selector, uint64_t value)
+{
+    unsigned index = counter - PMU_GENERAL_COUNTERS;
+    uint64_t field = BITS(FIXED_FIELD_BITS - 1, 0) << fixed_shift(counter);
+    uint64_t levels =
+        (selector & SELECT_KERNEL ? FIXED_KERNEL : 0) | (selector & SELECT_USER ? FIXED_USER : 0);
+    uint64_t global = BIT(GLOBAL_FIXED_SHIFT + index);
+
+    return msr_change(MSR_FIXED_CONTROL, field, 0) &&
+           msr_try_write(MSR_FIXED_COUNT + index, value) &&
+           msr_change(MSR_GLOBAL_CONTROL, global, global) &&
+           msr_change(MSR_FIXED_CONTROL, field, levels << fixed_shift(counter));
+}
+
+static bool intel_program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
+{
+    if (counter >= PMU_GENERAL_COUNTERS)
+        return program_fixed(counter, selector, value);
+    /* The legacy register takes 32 bits and extends the sign, which suits values near the wrap. */
+    return msr_try_write(MSR_SELECT + counter, 0) &&
+           (pmu->full_width_writes ? msr_try_write(MSR_FULL_WIDTH_COUNT + counter, value)
+                                   : msr_try_write(MSR_COUNT + counter, (uint32_t)value)) &&
+           msr_change(MSR_GLOBAL_CONTROL, BIT(counter), BIT(counter)) &&
+           msr_change(MSR_SELECT + counter, UINT64_MAX, selector ? selector | SELECT_ENABLE : 0);
+}
+
+const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_program};

@@ -1,0 +1,74 @@
+#include "pmu/plan.h"
+
+#define NOBODY (-1)
+
+int plan_find(const struct plan *plan, const struct claim *claim)
+{
+    for (unsigned i = 0; claim->counters && i < plan->count; i++)
+        if (plan->slots[i].claim.selector == claim->selector)
+            return (int)i;
+    return NOBODY;
+}
+
+static int plan_holder(const struct plan *plan, unsigned counter)
+{
+    for (unsigned i = 0; i < plan->count; i++)
+        if (plan->slots[i].counter == counter)
+            return (int)i;
+    return NOBODY;
+}
+
+/* A fixed counter if there is one, since nothing else could use it; otherwise the lowest. */
+static unsigned preferred(counter_set counters)
+{
+    counter_set fixed = counters & ~GENERAL_COUNTERS;
+
+    return (unsigned)__builtin_ctz(fixed ? fixed : counters);
+}
+
+/*
+ * One step of a bipartite matching: takes a free counter, or one whose holder can move. Nothing
+ * changes unless it succeeds. It recurses at most once for each counter.
+ */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static bool plan_seat(struct plan *plan, struct slot *slot, counter_set *tried)
+{
+    counter_set free = slot->claim.counters;
+
+    for (unsigned i = 0; i < plan->count; i++)
+        free &= ~BIT(plan->slots[i].counter);
+    if (free) {
+        slot->counter = preferred(free);
+        return true;
+    }
+    for_each_bit (counter, slot->claim.counters) {
+        if (*tried & BIT(counter))
+            continue;
+        *tried |= BIT(counter);
+        if (plan_seat(plan, &plan->slots[plan_holder(plan, (unsigned)counter)], tried)) {
+            slot->counter = (unsigned)counter;
+            return true;
+        }
+    }
+    return false;
+}
+
+bool plan_add(struct plan *plan, const struct claim *claim)
+{
+    struct slot slot = {.claim = *claim};
+    counter_set tried = 0;
+    unsigned at = plan->count;
+
+    if (plan_find(plan, claim) != NOBODY)
+        return true;
+    if (!plan_seat(plan, &slot, &tried))
+        return false;
+    if (!selector_is_guest_only(claim->selector)) {
+        for (; at > plan->snapshot_count; at--)
+            plan->slots[at] = plan->slots[at - 1];
+        plan->snapshot_count++;
+    }
+    plan->slots[at] = slot;
+    plan->count++;
+    return true;
+}
