@@ -1,0 +1,10 @@
+/* Turns what a guest writes to its console into lines that cannot pass for anyone else's. */
+#pragma once
+
+#include "core/lib/ring.h"
+
+/*
+ * Sends the next line, or as much of it as there is if `partial`. Returns false if it sent nothing.
+ * With `raw`, control characters pass, but each line still starts with the VM's name.
+ */
+bool guest_text_send(struct ring *console, const char *vm_name, bool partial, bool raw);

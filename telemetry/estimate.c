@@ -1,0 +1,25 @@
+#include "telemetry/estimate.h"
+
+#include "core/lib/ratio.h"
+
+#define MILLION 1000000
+
+/* 7/8 of the old and 1/8 of the new, rounded down. */
+static uint64_t blend(uint64_t old, uint64_t new)
+{
+    return (uint64_t)(((unsigned __int128)old * 7 + new) >> 3);
+}
+
+void estimate_update(struct estimate *estimate, uint64_t numerator, uint64_t denominator)
+{
+    /* Totals that are scaled for coverage can also shrink. */
+    if (denominator > estimate->denominator && numerator >= estimate->numerator) {
+        uint64_t window = ratio_scale(numerator - estimate->numerator, MILLION,
+                                      denominator - estimate->denominator);
+
+        estimate->millionths = estimate->started ? blend(estimate->millionths, window) : window;
+        estimate->started = true;
+    }
+    estimate->numerator = numerator;
+    estimate->denominator = denominator;
+}

@@ -1,0 +1,103 @@
+#include "telemetry/line.h"
+
+#include "core/lib/ring.h"
+#include "core/panic.h"
+#include "drivers/uart.h"
+
+/* Room for the longest answer: mpstat's, on the largest machine. */
+#define QUEUE_BYTES  (128 * KIB)
+#define HUNGRY_BELOW 256
+
+/* A fast UART must not keep the core from its guest for long. */
+#define PUMP_BYTES 256
+
+static uint8_t storage[QUEUE_BYTES];
+static struct ring queue = {.bytes = storage, .capacity = QUEUE_BYTES};
+static uint64_t reported_drops;
+
+/* At first the open line is the firmware's. */
+static const void *open_speaker = &queue;
+
+void line_write(const void *bytes, size_t size)
+{
+    ring_put(&queue, bytes, (uint32_t)size);
+}
+
+void line_end(void)
+{
+    if (open_speaker && ring_put(&queue, "\r\n", 2))
+        open_speaker = NULL;
+}
+
+bool line_resume(const void *speaker)
+{
+    if (open_speaker == speaker)
+        return true;
+    line_end();
+    open_speaker = speaker;
+    return false;
+}
+
+void line_send(const struct text *line)
+{
+    line_end();
+    if (line->length + 2 > ring_room(&queue)) {
+        queue.dropped += line->length + 2;
+        return;
+    }
+    line_write(line->chars, line->length);
+    line_write("\r\n", 2);
+}
+
+void line_say(const char *format, ...)
+{
+    struct text line;
+    va_list arguments;
+
+    text_clear(&line);
+    text_add(&line, "tally: ");
+    va_start(arguments, format);
+    text_add_list(&line, format, arguments);
+    va_end(arguments);
+    line_send(&line);
+}
+
+bool line_is_hungry(void)
+{
+    return ring_used(&queue) < HUNGRY_BELOW;
+}
+
+bool line_is_idle(void)
+{
+    return !ring_used(&queue);
+}
+
+bool line_pump(void)
+{
+    uint32_t sent = 0;
+
+    if (queue.dropped != reported_drops && line_is_hungry()) {
+        line_say("%lu bytes of output were dropped", queue.dropped - reported_drops);
+        reported_drops = queue.dropped;
+    }
+    while (sent < PUMP_BYTES && !line_is_idle()) {
+        uint32_t room = panic_has_begun() ? 0 : uart_room(), used = ring_used(&queue);
+        uint32_t count = LESSER(room, used);
+
+        if (!count)
+            return false;
+        for (uint32_t i = 0; i < count; i++)
+            uart_send(ring_peek(&queue, i));
+        ring_skip(&queue, count);
+        sent += count;
+    }
+    return true;
+}
+
+void line_flush(void)
+{
+    char bytes[PUMP_BYTES];
+
+    while (!line_is_idle())
+        uart_send_now(bytes, ring_get(&queue, bytes, sizeof(bytes)));
+}

@@ -1,0 +1,139 @@
+#include "telemetry/report.h"
+
+#include "core/lib/ratio.h"
+#include "telemetry/line.h"
+
+static const char *const side_names[SIDE_COUNT] = {"GUEST", "HOST"};
+
+/* The names of the Palacios VMM's report, whose users' scripts read ours. */
+static const char *const count_names[REPORTED_EVENTS] = {
+    "V3_PMON_RETIRED_INST_COUNT", "V3_PMON_CLOCK_COUNT",      "V3_PMON_MEM_LOAD_COUNT",
+    "V3_PMON_MEM_STORE_COUNT",    "V3_PMON_CACHE_MISS_COUNT", "V3_PMON_TLB_MISS_COUNT",
+};
+
+/* One line's worth of events. */
+struct row {
+    uint64_t count, events[REPORTED_EVENTS], tsc;
+};
+
+void report_send_line(const struct report_label *label, const char *side, const char *name,
+                      const char *format, ...)
+{
+    struct text line;
+    va_list arguments;
+
+    text_clear(&line);
+    text_add(&line, "%s: telem.%lu>%s:%u:%u:%s = ", label->vm, label->number, side, label->vcpu,
+             label->core, name);
+    va_start(arguments, format);
+    text_add_list(&line, format, arguments);
+    va_end(arguments);
+    line_send(&line);
+}
+
+static uint64_t side_count(const struct report *report, enum side side, enum default_event event)
+{
+    const struct event_totals *totals = &report->vcpu.events[event];
+
+    return side == SIDE_GUEST ? totals->guest : sum_over_exits(totals->host);
+}
+
+void report_update_estimates(struct report *report)
+{
+    for (enum side side = 0; side < SIDE_COUNT; side++) {
+        estimate_update(&report->ucpi[side], side_count(report, side, EVENT_CYCLES),
+                        side_count(report, side, EVENT_INSTRUCTIONS));
+        estimate_update(&report->umpl[side], side_count(report, side, EVENT_CACHE_MISSES),
+                        side_count(report, side, EVENT_LOADS));
+    }
+}
+
+static void send_side(const struct report *report, const struct report_label *label, enum side side)
+{
+    const char *const *missing = report->unavailable;
+
+    for (enum default_event event = 0; event < REPORTED_EVENTS; event++)
+        if (!missing[event])
+            report_send_line(label, side_names[side], count_names[event], "%lu",
+                             side_count(report, side, event));
+    if (!missing[EVENT_CYCLES] && !missing[EVENT_INSTRUCTIONS])
+        report_send_line(label, side_names[side], "UCPI", "%lu", report->ucpi[side].millionths);
+    if (!missing[EVENT_CACHE_MISSES] && !missing[EVENT_LOADS])
+        report_send_line(label, side_names[side], "UMPL", "%lu", report->umpl[side].millionths);
+}
+
+static void send_row(const struct report *report, const struct report_label *label,
+                     const char *side, const char *name, const struct row *row)
+{
+    static const enum default_event order[REPORTED_EVENTS] = {
+        EVENT_CYCLES, EVENT_INSTRUCTIONS, EVENT_LOADS,
+        EVENT_STORES, EVENT_CACHE_MISSES, EVENT_TLB_MISSES,
+    };
+    struct text events;
+
+    text_clear(&events);
+    for (size_t i = 0; i < REPORTED_EVENTS; i++)
+        if (!report->unavailable[order[i]])
+            text_add(&events, " %s=%lu", event_name(order[i]), row->events[order[i]]);
+    report_send_line(label, side, name, "%lu%s tsc=%lu", row->count, events.chars, row->tsc);
+}
+
+static void send_exits(const struct report *report, const struct report_label *label)
+{
+    const struct activity *activity = &report->vcpu.activity;
+
+    for (enum tally_exit reason = 0; reason < TALLY_EXIT_COUNT; reason++) {
+        struct row row = {.count = activity->exits[reason], .tsc = activity->host_tsc[reason]};
+
+        for (size_t event = 0; event < REPORTED_EVENTS; event++)
+            row.events[event] = report->vcpu.events[event].host[reason];
+        if (row.count || row.tsc)
+            send_row(report, label, "EXIT", tally_exit_name(reason), &row);
+    }
+}
+
+static void send_totals(const struct report *report, const struct report_label *label)
+{
+    const struct core_activity *core = &report->core.activity;
+    struct row raw = {.count = report->vcpu.activity.entries,
+                      .tsc = report->vcpu.activity.guest_tsc};
+    struct row self = {.count = core->self_count, .tsc = core->self_tsc + core->idle_tsc};
+    struct row total = {.count = report->core.vcpus.activity.entries, .tsc = core->total_tsc};
+
+    for (size_t event = 0; event < REPORTED_EVENTS; event++) {
+        raw.events[event] = report->vcpu.events[event].raw_guest;
+        self.events[event] = report->core.events[event].self;
+        total.events[event] = report->core.events[event].total;
+    }
+    send_row(report, label, "RAW", "GUEST", &raw);
+    send_row(report, label, "SELF", "WORK", &self);
+    send_row(report, label, "CORE", "TOTAL", &total);
+}
+
+static void send_notes(const struct report *report, const struct report_label *label)
+{
+    for (enum default_event event = 0; event < REPORTED_EVENTS; event++) {
+        if (report->unavailable[event])
+            report_send_line(label, "NOTE", event_name(event), "unavailable: %s",
+                             report->unavailable[event]);
+        else if (report->meaning[event])
+            report_send_line(label, "NOTE", event_name(event), "counts %s", report->meaning[event]);
+    }
+    if (report->core_type)
+        report_send_line(label, "NOTE", "core", "%s", report->core_type);
+}
+
+void report_send(const struct report *report, const struct report_label *label)
+{
+    const struct activity *activity = &report->vcpu.activity;
+
+    send_side(report, label, SIDE_GUEST);
+    send_side(report, label, SIDE_HOST);
+    report_send_line(label, "EMULATED", "INSTRUCTIONS", "%lu", activity->emulated);
+    send_exits(report, label);
+    send_totals(report, label);
+    report_send_line(label, "TIME", "GUEST_TSC", "%lu", activity->guest_tsc);
+    report_send_line(label, "TIME", "HOST_TSC", "%lu", sum_over_exits(activity->host_tsc));
+    report_send_line(label, "TIME", "WAIT_TSC", "%lu", activity->wait_tsc);
+    send_notes(report, label);
+}
