@@ -31,7 +31,7 @@ $(BUILD)/hv/%.asm.o: %.asm $(BUILD)/hv/offsets.inc $(wildcard arch/x86/*.inc)
 	nasm -f elf64 -g -Werror -I$(BUILD)/hv -Iarch/x86 $< -o $@
 
 $(BUILD)/tally.so: $(HV_OBJECTS) boot/tally.lds
-	$(CC) $(HV_CFLAGS) -flto -nostdlib -static-pie -T boot/tally.lds \
+	$(CC) $(HV_CFLAGS) -flto -flto-partition=one -nostdlib -static-pie -T boot/tally.lds \
 		-Wl,-z,noexecstack,-z,text,-z,nocombreloc,--build-id=none,--no-warn-rwx-segments \
 		/usr/lib/crt0-efi-x86_64.o $(HV_OBJECTS) -L/usr/lib -lgnuefi -o $@
 

@@ -1,0 +1,138 @@
+#include "arch/x86/guest/context.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/instructions.h"
+#include "arch/x86/msr.h"
+#include "arch/x86/registers.h"
+#include "core/lib/string.h"
+#include "core/memory.h"
+#include "core/vcpu.h"
+
+/* Guests are not shown protection keys, but SVM does not stop one from turning them on. */
+#define XCR0_PKRU     BIT(9)
+#define XCR0_SWITCHED (XCR0_X87 | XCR0_SSE | XCR0_AVX | XCR0_AVX512 | XCR0_PKRU)
+
+#define LEGACY_AREA_BYTES 512
+#define XSAVE_HEADER_END  576
+#define FCW_AT            0
+#define FCW_DEFAULT       0x37f
+#define MXCSR_AT          24
+#define MXCSR_DEFAULT     0x1f80
+#define PRED_CMD_IBPB     1
+
+/* The last two may not exist. */
+static const uint32_t switched_msrs[CONTEXT_MSRS] = {
+    MSR_STAR, MSR_LSTAR, MSR_CSTAR, MSR_SFMASK, MSR_KERNEL_GS_BASE, MSR_TSC_AUX, MSR_SPEC_CTRL,
+};
+
+static uint64_t components; /* 0 without XSAVE */
+static size_t area_bytes = LEGACY_AREA_BYTES;
+static uint64_t present_msrs;
+static bool clears_predictors;
+
+void context_init(bool mitigations)
+{
+    if (cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_XSAVE) {
+        components = cpu_leaf(CPUID_LEAF_XSAVE, 0).eax & XCR0_SWITCHED;
+        area_bytes = XSAVE_HEADER_END;
+    }
+    for_each_bit (component, components & ~(XCR0_X87 | XCR0_SSE)) {
+        struct cpuid_regs place = cpu_leaf(CPUID_LEAF_XSAVE, (uint32_t)component);
+
+        area_bytes = GREATER(area_bytes, (size_t)place.ebx + place.eax);
+    }
+    for (size_t i = 0; i < CONTEXT_MSRS; i++)
+        if (msr_try_read(switched_msrs[i], &(uint64_t){0}))
+            present_msrs |= BIT(i);
+    clears_predictors =
+        mitigations && (cpu_leaf(CPUID_LEAF_STRUCTURED, 0).edx & CPUID_7_EDX_SPEC_CTRL ||
+                        cpu_leaf(CPUID_LEAF_SIZES, 0).ebx & CPUID_80000008_EBX_IBPB);
+}
+
+bool context_switch_clears_predictors(void)
+{
+    return clears_predictors;
+}
+
+bool context_create(struct guest_context *context, unsigned node)
+{
+    context->vector_state = memory_allocate(area_bytes, node);
+    return context->vector_state;
+}
+
+/* A guest that turns a component off in XCR0 leaves its contents behind, so we switch them all. */
+static void vectors_save(struct guest_context *context)
+{
+    if (!components) {
+        __asm__ volatile("fxsave64 (%0)" : : "r"(context->vector_state) : "memory");
+        return;
+    }
+    context->xcr0 = xcr0_read();
+    xcr0_write(components);
+    __asm__ volatile("xsave64 (%0)" : : "r"(context->vector_state), "a"(-1), "d"(-1) : "memory");
+}
+
+static void vectors_load(const struct guest_context *context)
+{
+    /* Older AMD CPUs restore the x87 error pointers only if an exception is pending. */
+    __asm__ volatile("fninit" ::: "memory");
+    if (!components) {
+        __asm__ volatile("fxrstor64 (%0)" : : "r"(context->vector_state) : "memory");
+        return;
+    }
+    xcr0_write(components);
+    __asm__ volatile("xrstor64 (%0)" : : "r"(context->vector_state), "a"(-1), "d"(-1) : "memory");
+    xcr0_write(context->xcr0);
+}
+
+static void context_save(struct guest_context *context)
+{
+    vectors_save(context);
+    context->cr2 = cr2_read();
+    context->dr0 = dr0_read();
+    context->dr1 = dr1_read();
+    context->dr2 = dr2_read();
+    context->dr3 = dr3_read();
+    context->dr6 = dr6_read();
+    for_each_bit (i, present_msrs)
+        context->msrs[i] = msr_read(switched_msrs[i]);
+}
+
+static void context_load(const struct guest_context *context)
+{
+    vectors_load(context);
+    cr2_write(context->cr2);
+    dr0_write(context->dr0);
+    dr1_write(context->dr1);
+    dr2_write(context->dr2);
+    dr3_write(context->dr3);
+    dr6_write(context->dr6);
+    for_each_bit (i, present_msrs)
+        msr_write(switched_msrs[i], context->msrs[i]);
+    if (clears_predictors)
+        msr_write(MSR_PRED_CMD, PRED_CMD_IBPB);
+}
+
+void context_switch(struct vcpu *vcpu)
+{
+    struct core *core = vcpu->core;
+
+    if (core->loaded == vcpu)
+        return;
+    if (core->loaded)
+        context_save(&core->loaded->context);
+    context_load(&vcpu->context);
+    core->loaded = vcpu;
+}
+
+void context_switch_to_new(struct vcpu *vcpu)
+{
+    uint8_t *area = memset(vcpu->context.vector_state, 0, area_bytes);
+
+    memcpy(area + FCW_AT, &(uint16_t){FCW_DEFAULT}, sizeof(uint16_t));
+    memcpy(area + MXCSR_AT, &(uint32_t){MXCSR_DEFAULT}, sizeof(uint32_t));
+    vcpu->context = (struct guest_context){.vector_state = area, .xcr0 = XCR0_X87};
+    if (vcpu->core->loaded == vcpu)
+        vcpu->core->loaded = NULL;
+    context_switch(vcpu);
+}

@@ -1,0 +1,169 @@
+#include "arch/x86/guest/exits.h"
+
+#include "arch/x86/guest/msr.h"
+#include "arch/x86/guest/state.h"
+#include "arch/x86/instructions.h"
+#include "core/scheduler.h"
+
+#define NO_SUCH_HYPERCALL (-1000) /* as KVM answers, whose signature we show */
+#define HIGHEST_CR8       15
+
+NOINLINE void guest_refuse(struct vcpu *vcpu, enum refusal_kind kind, uint64_t what)
+{
+    vm_note_refusal(vcpu->vm, (struct refusal){kind, what, backend->get(vcpu, GUEST_RIP)});
+}
+
+static bool fault(struct vcpu *vcpu)
+{
+    guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+    return false;
+}
+
+static ALWAYS_INLINE void cpuid_return(struct vcpu *vcpu, const struct cpuid_regs *regs)
+{
+    vcpu->gprs[RAX] = regs->eax;
+    vcpu->gprs[RBX] = regs->ebx;
+    vcpu->gprs[RCX] = regs->ecx;
+    vcpu->gprs[RDX] = regs->edx;
+}
+
+static NOINLINE void cpuid_compute(struct vcpu *vcpu)
+{
+    struct cpuid_state state = {
+        .cr4 = backend->get(vcpu, GUEST_CR4),
+        .xcr0 = vcpu->cpuid.xcr0_allowed ? xcr0_read() : 0,
+        .apic_enabled = vlapic_is_enabled(&vcpu->lapic),
+    };
+    struct cpuid_regs regs = cpuid_table_answer(&vcpu->cpuid, (uint32_t)vcpu->gprs[RAX],
+                                                (uint32_t)vcpu->gprs[RCX], &state);
+
+    cpuid_return(vcpu, &regs);
+}
+
+void exit_cpuid(struct vcpu *vcpu)
+{
+    const struct cpuid_entry *entry = cpuid_table_find(&vcpu->cpuid, (uint32_t)vcpu->gprs[RAX]);
+
+    if (entry->varies)
+        cpuid_compute(vcpu);
+    else
+        cpuid_return(vcpu, &entry->regs);
+}
+
+void exit_hypercall(struct vcpu *vcpu)
+{
+    gpr_write(&vcpu->gprs[RAX], guest_code_size(vcpu) == CODE_64 ? 8 : 4,
+              (uint64_t)NO_SUCH_HYPERCALL);
+}
+
+static uint64_t edx_eax(const struct vcpu *vcpu)
+{
+    return vcpu->gprs[RDX] << 32 | (uint32_t)vcpu->gprs[RAX];
+}
+
+bool exit_msr_read(struct vcpu *vcpu)
+{
+    uint32_t msr = (uint32_t)vcpu->gprs[RCX];
+    uint64_t value;
+
+    if (!guest_msr_read(vcpu, msr, &value)) {
+        guest_refuse(vcpu, REFUSED_RDMSR, msr);
+        return fault(vcpu);
+    }
+    vcpu->gprs[RAX] = (uint32_t)value;
+    vcpu->gprs[RDX] = value >> 32;
+    return true;
+}
+
+bool exit_msr_write(struct vcpu *vcpu)
+{
+    uint32_t msr = (uint32_t)vcpu->gprs[RCX];
+
+    if (guest_msr_write(vcpu, msr, edx_eax(vcpu)))
+        return true;
+    guest_refuse(vcpu, REFUSED_WRMSR, msr);
+    return fault(vcpu);
+}
+
+bool exit_xsetbv(struct vcpu *vcpu)
+{
+    if (guest_level(vcpu) || (uint32_t)vcpu->gprs[RCX] ||
+        !cpuid_table_allows_xcr0(&vcpu->cpuid, edx_eax(vcpu)))
+        return fault(vcpu);
+    xcr0_write(edx_eax(vcpu));
+    return true;
+}
+
+bool exit_cr8(struct vcpu *vcpu, enum gpr gpr, bool write)
+{
+    uint64_t *value = &vcpu->gprs[gpr];
+
+    vcpu->gprs[RSP] = backend->get(vcpu, GUEST_RSP);
+    if (write && *value > HIGHEST_CR8)
+        return fault(vcpu);
+    if (write)
+        vlapic_set_cr8(&vcpu->lapic, (unsigned)*value);
+    else
+        *value = vlapic_cr8(&vcpu->lapic);
+    backend->set(vcpu, GUEST_RSP, vcpu->gprs[RSP]);
+    vcpu->attention = true;
+    return true;
+}
+
+uint32_t guest_port_read(struct vcpu *vcpu, uint16_t port, unsigned size)
+{
+    struct vm *vm = vcpu->vm;
+    uint32_t value;
+    bool known;
+
+    vm_lock(vm);
+    known = board_port_read(&vm->board, port, size, &value);
+    vm_unlock(vm);
+    if (UNLIKELY(!known))
+        guest_refuse(vcpu, REFUSED_PORT, port);
+    return value;
+}
+
+void guest_port_write(struct vcpu *vcpu, uint16_t port, unsigned size, uint32_t value)
+{
+    struct vm *vm = vcpu->vm;
+    bool known;
+
+    vm_lock(vm);
+    known = board_port_write(&vm->board, port, size, value & (uint32_t)BITS(size * 8 - 1, 0));
+    vm_unlock(vm);
+    if (UNLIKELY(!known))
+        guest_refuse(vcpu, REFUSED_PORT, port);
+}
+
+void exit_port_read(struct vcpu *vcpu, uint16_t port, unsigned size)
+{
+    gpr_write(&vcpu->gprs[RAX], size, guest_port_read(vcpu, port, size));
+}
+
+void exit_port_write(struct vcpu *vcpu, uint16_t port, unsigned size)
+{
+    guest_port_write(vcpu, port, size, (uint32_t)vcpu->gprs[RAX]);
+}
+
+void exit_halt(struct vcpu *vcpu)
+{
+    vcpu->life.halt_blocks = backend->blocks(vcpu);
+    if (!(vcpu->life.halt_blocks & BLOCKS_BY_INJECTION))
+        vcpu->life.activity = VCPU_HALTED;
+    vcpu->attention = true;
+}
+
+enum tally_exit exit_interrupt(struct vcpu *vcpu)
+{
+    vcpu->attention = true;
+    return scheduler_explain_interrupt(vcpu, tsc_read());
+}
+
+void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code)
+{
+    if (vector == VECTOR_MACHINE_CHECK)
+        give_up("fatal", "a machine check on core %u, while vm %s ran", vcpu->core->number,
+                vcpu->vm->config->name);
+    guest_raise(vcpu, vector, error_code);
+}

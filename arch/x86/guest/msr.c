@@ -1,0 +1,173 @@
+#include "arch/x86/guest/msr.h"
+
+#include "arch/x86/guest/paravirt.h"
+#include "arch/x86/guest/state.h"
+#include "arch/x86/instructions.h"
+#include "arch/x86/msr.h"
+#include "arch/x86/registers.h"
+
+#define MTRR_WRITE_COMBINING BIT(10)
+#define MTRR_DEFAULT_BITS    (BITS(11, 10) | BITS(2, 0))
+#define MISC_FAST_STRINGS    BIT(0)
+#define MISC_NO_BTS_NO_PEBS  BITS(12, 11)
+#define HWCR_TSC_AT_P0       BIT(24)
+#define PAT_VALID_TYPES      (BITS(1, 0) | BITS(7, 4))
+
+/* The bits that state a fact about the CPU, without those that announce another MSR. */
+#define ARCH_CAPABILITY_FACTS                                                                      \
+    (BITS(6, 0) | BIT(8) | BITS(15, 13) | BIT(17) | BITS(20, 19) | BIT(24) | BITS(28, 26) | BIT(62))
+
+const struct direct_msr guest_direct_msrs[] = {
+    {MSR_TSC, false},         {MSR_SPEC_CTRL, true},   {MSR_PRED_CMD, true},
+    {MSR_FLUSH_CMD, true},    {MSR_SYSENTER_CS, true}, {MSR_SYSENTER_ESP, true},
+    {MSR_SYSENTER_EIP, true}, {MSR_STAR, true},        {MSR_LSTAR, true},
+    {MSR_CSTAR, true},        {MSR_SFMASK, true},      {MSR_FS_BASE, true},
+    {MSR_GS_BASE, true},      {MSR_TSC_AUX, true},     {MSR_KERNEL_GS_BASE, true},
+};
+const size_t guest_direct_msr_count = ARRAY_SIZE(guest_direct_msrs);
+
+/* Registers that kernels expect to find, and that do nothing here. */
+static const struct constant {
+    uint32_t number;
+    enum cpu_vendor vendor; /* VENDOR_OTHER: both */
+    enum {
+        READ_ONLY,
+        ONLY_SAME_VALUE,
+        IGNORES_WRITES
+    } writes;
+    uint64_t value;
+} constants[] = {
+    {MSR_MTRR_CAP, VENDOR_OTHER, READ_ONLY, MTRR_WRITE_COMBINING | VARIABLE_MTRRS},
+    {MSR_DEBUGCTL, VENDOR_OTHER, IGNORES_WRITES, 0},
+    {MSR_XSS, VENDOR_OTHER, ONLY_SAME_VALUE, 0},
+    {MSR_PLATFORM_ID, VENDOR_INTEL, READ_ONLY, 0},
+    {MSR_FEATURE_CONTROL, VENDOR_INTEL, READ_ONLY, FEATURE_CONTROL_LOCKED},
+    {MSR_PLATFORM_INFO, VENDOR_INTEL, READ_ONLY, 0},
+    {MSR_MISC_FEATURES, VENDOR_INTEL, ONLY_SAME_VALUE, 0},
+    {MSR_MISC_ENABLE, VENDOR_INTEL, IGNORES_WRITES, MISC_FAST_STRINGS | MISC_NO_BTS_NO_PEBS},
+    {MSR_AMD_SYSCFG, VENDOR_AMD, ONLY_SAME_VALUE, 0},
+    {MSR_AMD_HWCR, VENDOR_AMD, IGNORES_WRITES, HWCR_TSC_AT_P0},
+    {MSR_AMD_NB_CFG, VENDOR_AMD, IGNORES_WRITES, 0},
+    {MSR_AMD_INT_PENDING, VENDOR_AMD, READ_ONLY, 0},
+    {MSR_AMD_DE_CFG, VENDOR_AMD, IGNORES_WRITES, DE_CFG_SERIAL_LFENCE},
+};
+
+static const struct constant *constant_find(const struct vcpu *vcpu, uint32_t msr)
+{
+    for (const struct constant *it = constants; it < constants + ARRAY_SIZE(constants); it++)
+        if (it->number == msr && (!it->vendor || it->vendor == vcpu->core->cpu.vendor))
+            return it;
+    return NULL;
+}
+
+/* Also gets the APIC ready to be looked at. */
+static bool is_lapic(struct vcpu *vcpu, uint32_t msr)
+{
+    if (msr != MSR_TSC_DEADLINE && (msr < MSR_X2APIC_FIRST || msr > MSR_X2APIC_LAST) &&
+        msr != MSR_APIC_BASE)
+        return false;
+    paravirt_settle_eoi(vcpu);
+    vcpu->attention = true;
+    return true;
+}
+
+/* MTRRs are kept for the guest to read back. Under nested paging they have no effect. */
+static uint64_t *stored_find(struct vcpu_life *life, uint32_t msr)
+{
+    if (msr - MSR_MTRR_VARIABLE < ARRAY_SIZE(life->mtrrs))
+        return &life->mtrrs[msr - MSR_MTRR_VARIABLE];
+    if (msr == MSR_MTRR_DEFAULT)
+        return &life->mtrr_default;
+    if (msr == MSR_KVM_SYSTEM_TIME)
+        return &life->clock_msr;
+    return msr == MSR_KVM_EOI ? &life->eoi_msr : NULL;
+}
+
+static NOINLINE bool read_other(struct vcpu *vcpu, uint32_t msr, uint64_t *value)
+{
+    const struct constant *constant = constant_find(vcpu, msr);
+    const uint64_t *stored = stored_find(&vcpu->life, msr);
+
+    if (constant || stored)
+        *value = stored ? *stored : constant->value;
+    else if (msr == MSR_EFER || msr == MSR_PAT)
+        *value = backend->get(vcpu, msr == MSR_EFER ? GUEST_EFER : GUEST_PAT);
+    else if (msr == MSR_MICROCODE)
+        *value = msr_read_or(msr, 0);
+    else if (msr == MSR_ARCH_CAPABILITIES && msr_try_read(msr, value))
+        *value &= ARCH_CAPABILITY_FACTS;
+    else
+        return false;
+    return true;
+}
+
+bool guest_msr_read(struct vcpu *vcpu, uint32_t msr, uint64_t *value)
+{
+    if (is_lapic(vcpu, msr))
+        return vlapic_msr_read(&vcpu->lapic, msr, value, tsc_read());
+    return read_other(vcpu, msr, value);
+}
+
+static bool write_efer(struct vcpu *vcpu, uint64_t value)
+{
+    uint64_t old = backend->get(vcpu, GUEST_EFER);
+
+    if (value & ~(cpuid_table_efer_bits(&vcpu->cpuid) | EFER_LMA) ||
+        ((value ^ old) & EFER_LME && backend->get(vcpu, GUEST_CR0) & CR0_PG))
+        return false;
+    backend->set(vcpu, GUEST_EFER, (value & ~EFER_LMA) | (old & EFER_LMA));
+    return true;
+}
+
+static bool write_pat(struct vcpu *vcpu, uint64_t value)
+{
+    for (unsigned shift = 0; shift < 64; shift += 8) {
+        uint8_t type = (uint8_t)(value >> shift);
+
+        if (type > 7 || !(PAT_VALID_TYPES & BIT(type)))
+            return false;
+    }
+    backend->set(vcpu, GUEST_PAT, value);
+    return true;
+}
+
+static bool write_plain(struct vcpu *vcpu, uint32_t msr, uint64_t value)
+{
+    const struct constant *constant = constant_find(vcpu, msr);
+    uint64_t *stored = stored_find(&vcpu->life, msr);
+
+    if (constant)
+        return constant->writes == IGNORES_WRITES ||
+               (constant->writes == ONLY_SAME_VALUE && value == constant->value);
+    if (!stored || (msr == MSR_MTRR_DEFAULT && value & ~MTRR_DEFAULT_BITS))
+        return false;
+    *stored = value;
+    return true;
+}
+
+static NOINLINE bool write_other(struct vcpu *vcpu, uint32_t msr, uint64_t value)
+{
+    switch (msr) {
+    case MSR_EFER:
+        return write_efer(vcpu, value);
+    case MSR_PAT:
+        return write_pat(vcpu, value);
+    case MSR_MICROCODE: /* Intel's way to ask for the revision starts with a write */
+        return true;
+    case MSR_KVM_WALL_CLOCK:
+        return paravirt_set_wall_clock(vcpu, value);
+    case MSR_KVM_SYSTEM_TIME:
+        return paravirt_set_clock(vcpu, value);
+    case MSR_KVM_EOI:
+        return paravirt_set_eoi(vcpu, value);
+    default:
+        return write_plain(vcpu, msr, value);
+    }
+}
+
+bool guest_msr_write(struct vcpu *vcpu, uint32_t msr, uint64_t value)
+{
+    if (is_lapic(vcpu, msr))
+        return vlapic_msr_write(&vcpu->lapic, msr, value, tsc_read());
+    return write_other(vcpu, msr, value);
+}

@@ -1,0 +1,214 @@
+#include "arch/x86/guest/run.h"
+
+#include "arch/x86/guest/msr.h"
+#include "arch/x86/guest/paravirt.h"
+#include "arch/x86/guest/state.h"
+#include "arch/x86/instructions.h"
+#include "core/scheduler.h"
+#include "core/vm.h"
+#include "drivers/clock.h"
+
+#define SHORTEST_TIMER_PERIOD_US 100
+
+void guest_prepare(struct vcpu *vcpu)
+{
+    cpuid_table_build(&vcpu->cpuid, &(struct cpuid_policy){
+                                        .vcpu_index = vcpu->index,
+                                        .vcpu_count = vcpu->vm->vcpu_count,
+                                        .tsc_khz = clock_khz(),
+                                        .rdtscp = backend->rdtscp,
+                                        .invpcid = backend->invpcid,
+                                        .xsaves = backend->xsaves,
+                                    });
+}
+
+void guest_power_on(struct vcpu *vcpu)
+{
+    vcpu->life = (struct vcpu_life){
+        .activity = vcpu->index ? VCPU_AWAITS_STARTUP : VCPU_ACTIVE,
+        .start = vcpu->index ? START_AT_VECTOR : START_AT_KERNEL,
+        .retry_at = NEVER,
+        .mtrr_default = MTRR_DEFAULT_AT_START,
+    };
+    vcpu->mail.requests = 0;
+    vcpu->open_bucket = &vcpu->ledger.exits[TALLY_EXIT_START];
+    vlapic_power_on(&vcpu->lapic, vcpu->index, clock_ticks_for_us(SHORTEST_TIMER_PERIOD_US));
+}
+
+/* The first vCPU looks after the board's timers, and is wired to its PIC. */
+static uint64_t board_deadline(const struct vcpu *vcpu)
+{
+    return vcpu->index ? NEVER : __atomic_load_n(&vcpu->vm->board.timer_deadline, __ATOMIC_RELAXED);
+}
+
+static bool pic_is_pending(const struct vcpu *vcpu)
+{
+    return __atomic_load_n(&vcpu->vm->board.pic_output, __ATOMIC_RELAXED) && !vcpu->index &&
+           vlapic_passes_extint(&vcpu->lapic);
+}
+
+uint64_t guest_deadline(const struct vcpu *vcpu)
+{
+    uint64_t own = LESSER(vcpu->lapic.timer_deadline, vcpu->life.retry_at);
+    uint64_t board = board_deadline(vcpu);
+
+    return LESSER(own, board);
+}
+
+static void poll_board(struct vm *vm)
+{
+    vm_lock(vm);
+    board_poll(&vm->board);
+    vm_unlock(vm);
+}
+
+static void receive_init(struct vcpu *vcpu)
+{
+    if (!vcpu->index) {
+        vcpu_fail(vcpu, "reset by INIT");
+        return;
+    }
+    vlapic_receive_init(&vcpu->lapic);
+    vcpu->life.activity = VCPU_AWAITS_STARTUP;
+    vcpu->life.nmi_pending = false;
+}
+
+static NOINLINE void serve_requests(struct vcpu *vcpu)
+{
+    uint32_t requests = __atomic_exchange_n(&vcpu->mail.requests, 0, __ATOMIC_ACQ_REL);
+    struct vcpu_life *life = &vcpu->life;
+
+    if (requests & REQUEST_INIT)
+        receive_init(vcpu);
+    if (requests & REQUEST_STARTUP && life->activity == VCPU_AWAITS_STARTUP) {
+        life->activity = VCPU_ACTIVE;
+        life->start = START_AT_VECTOR;
+    }
+    if (requests & REQUEST_NMI && life->activity != VCPU_AWAITS_STARTUP)
+        life->nmi_pending = true;
+    if (requests & REQUEST_CONSOLE_INPUT)
+        poll_board(vcpu->vm);
+    if (requests & REQUEST_RESUMED)
+        paravirt_note_pause(vcpu);
+}
+
+static bool interrupt_is_pending(const struct vcpu *vcpu)
+{
+    return pic_is_pending(vcpu) || vlapic_pending(&vcpu->lapic) >= 0;
+}
+
+static bool wakes(const struct vcpu *vcpu)
+{
+    unsigned blocks = vcpu->life.halt_blocks;
+
+    return (vcpu->life.nmi_pending && !(blocks & BLOCKS_NMI)) ||
+           (!(blocks & BLOCKS_INTERRUPTS) && interrupt_is_pending(vcpu));
+}
+
+/* Whoever changes what we look at here sets `attention` afterwards, so we clear it first. */
+static void clear_attention(struct vcpu *vcpu)
+{
+    __atomic_store_n(&vcpu->attention, false, __ATOMIC_SEQ_CST);
+}
+
+static void poll(struct vcpu *vcpu, uint64_t now)
+{
+    vcpu->life.retry_at = NEVER;
+    paravirt_settle_eoi(vcpu);
+    if (__atomic_load_n(&vcpu->mail.requests, __ATOMIC_RELAXED))
+        serve_requests(vcpu);
+    if (now >= vcpu->lapic.timer_deadline)
+        vlapic_timer_expire(&vcpu->lapic, now);
+    if (now >= board_deadline(vcpu))
+        poll_board(vcpu->vm);
+    if (vcpu->life.activity == VCPU_HALTED && wakes(vcpu))
+        vcpu->life.activity = VCPU_ACTIVE;
+}
+
+bool guest_is_ready(struct vcpu *vcpu, uint64_t now)
+{
+    if (vcpu->life.activity != VCPU_ACTIVE)
+        poll(vcpu, now);
+    return vcpu->life.activity == VCPU_ACTIVE;
+}
+
+static int take_interrupt(struct vcpu *vcpu)
+{
+    int vector = -1;
+
+    if (UNLIKELY(pic_is_pending(vcpu))) {
+        vm_lock(vcpu->vm);
+        if (vcpu->vm->board.pic_output)
+            vector = board_acknowledge_pic(&vcpu->vm->board);
+        vm_unlock(vcpu->vm);
+        return vector;
+    }
+    vector = vlapic_pending(&vcpu->lapic);
+    if (vector >= 0) {
+        vlapic_acknowledge(&vcpu->lapic, (uint8_t)vector);
+        paravirt_offer_eoi(vcpu);
+    }
+    return vector;
+}
+
+/* Injects what the guest can take now. Returns what must wait. */
+static unsigned inject(struct vcpu *vcpu)
+{
+    struct vcpu_life *life = &vcpu->life;
+    unsigned blocks;
+    int vector;
+
+    if (!life->nmi_pending && !interrupt_is_pending(vcpu))
+        return 0;
+    blocks = backend->blocks(vcpu);
+    if (life->nmi_pending && !(blocks & BLOCKS_NMI)) {
+        life->nmi_pending = false;
+        backend->inject(vcpu, INJECT_NMI | VECTOR_NMI, 0);
+    } else if (!(blocks & BLOCKS_INTERRUPTS) && (vector = take_interrupt(vcpu)) >= 0) {
+        backend->inject(vcpu, INJECT_INTERRUPT | (uint32_t)vector, 0);
+    }
+    return (life->nmi_pending ? BLOCKS_NMI : 0) |
+           (interrupt_is_pending(vcpu) ? BLOCKS_INTERRUPTS : 0);
+}
+
+bool guest_attend(struct vcpu *vcpu)
+{
+    uint64_t now, deadline;
+    unsigned waiting;
+
+    clear_attention(vcpu);
+    now = tsc_read();
+    if (!scheduler_allows(vcpu, now))
+        return false;
+    poll(vcpu, now);
+    if (vcpu->life.activity != VCPU_ACTIVE || vcpu->life.start != START_NONE)
+        return false;
+    waiting = inject(vcpu);
+    if (waiting || vcpu->life.windows)
+        backend->await_windows(vcpu, waiting);
+    vcpu->life.windows = waiting;
+    deadline = guest_deadline(vcpu);
+    core_set_timer(vcpu->core, LESSER(deadline, vcpu->core->leave_at));
+    return true;
+}
+
+static NOINLINE void begin(struct vcpu *vcpu)
+{
+    context_switch_to_new(vcpu);
+    if (vcpu->life.start == START_AT_KERNEL) {
+        guest_reset_at_kernel(vcpu);
+    } else {
+        guest_reset_at_vector(vcpu, vcpu->mail.startup_vector);
+        work_do_here(&vcpu->mail.flush); /* INIT empties the TLB */
+    }
+    vcpu->life.start = START_NONE;
+}
+
+void guest_run(struct vcpu *vcpu)
+{
+    if (vcpu->life.start != START_NONE)
+        begin(vcpu);
+    context_switch(vcpu);
+    if (guest_attend(vcpu))
+        backend->run(vcpu);
+}

@@ -1,0 +1,139 @@
+#include "arch/x86/guest/state.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/msr.h"
+#include "arch/x86/registers.h"
+#include "core/lib/string.h"
+#include "core/vm.h"
+
+#define TYPE_CODE     0x1b /* readable, accessed */
+#define TYPE_DATA     0x13 /* writable, accessed */
+#define TYPE_LDT      0x02
+#define TYPE_BUSY_TSS 0x0b
+#define REAL_LIMIT    0xffff
+#define DR7_AT_RESET  0x400
+
+#define VECTORS_WITH_ERROR_CODE (BIT(VECTOR_DOUBLE_FAULT) | BITS(14, 10) | BIT(VECTOR_ALIGNMENT))
+
+static void reset_common(struct vcpu *vcpu, uint64_t cr0, struct guest_segment code,
+                         struct guest_segment data)
+{
+    memset(vcpu->gprs, 0, sizeof(vcpu->gprs));
+    backend->reset(vcpu);
+    backend->set(vcpu, GUEST_CR0, cr0);
+    backend->set(vcpu, GUEST_CR4, 0);
+    backend->set(vcpu, GUEST_EFER, 0);
+    backend->set(vcpu, GUEST_RFLAGS, RFLAGS_FIXED);
+    backend->set(vcpu, GUEST_PAT, PAT_AT_RESET);
+    backend->set(vcpu, GUEST_DR6, DR6_AT_RESET);
+    backend->set(vcpu, GUEST_DR7, DR7_AT_RESET);
+    for (unsigned which = 0; which < SEGMENT_COUNT; which++)
+        backend->set_segment(vcpu, which, which == CS ? code : data);
+    backend->set_segment(vcpu, LDTR,
+                         (struct guest_segment){0, SEGMENT_PRESENT | TYPE_LDT, REAL_LIMIT, 0});
+    backend->set_segment(vcpu, TR,
+                         (struct guest_segment){0, SEGMENT_PRESENT | TYPE_BUSY_TSS, REAL_LIMIT, 0});
+}
+
+void guest_reset_flat(struct vcpu *vcpu, unsigned level)
+{
+    uint16_t flat = SEGMENT_PRESENT | SEGMENT_32_BIT | SEGMENT_PAGES | level << SEGMENT_LEVEL_SHIFT;
+
+    reset_common(vcpu, CR0_PE | CR0_ET | CR0_NE,
+                 (struct guest_segment){GUEST_ENTRY_CS | level, flat | TYPE_CODE, UINT32_MAX, 0},
+                 (struct guest_segment){GUEST_ENTRY_DS | level, flat | TYPE_DATA, UINT32_MAX, 0});
+}
+
+void guest_reset_at_kernel(struct vcpu *vcpu)
+{
+    const struct guest_entry *entry = &vcpu->vm->entry;
+
+    guest_reset_flat(vcpu, 0);
+    backend->set_segment(vcpu, GDTR,
+                         (struct guest_segment){0, 0, entry->gdt_limit, entry->gdt_base});
+    backend->set(vcpu, GUEST_RIP, entry->eip);
+    backend->set(vcpu, GUEST_RSP, entry->esp);
+    vcpu->gprs[RAX] = entry->eax;
+    vcpu->gprs[RBX] = entry->ebx;
+    vcpu->gprs[RSI] = entry->esi;
+}
+
+void guest_reset_at_vector(struct vcpu *vcpu, uint8_t vector)
+{
+    struct guest_segment table = {.limit = REAL_LIMIT};
+
+    reset_common(vcpu, CR0_ET,
+                 (struct guest_segment){vector << 8, SEGMENT_PRESENT | TYPE_CODE, REAL_LIMIT,
+                                        vector * PAGE_BYTES},
+                 (struct guest_segment){0, SEGMENT_PRESENT | TYPE_DATA, REAL_LIMIT, 0});
+    backend->set_segment(vcpu, GDTR, table);
+    backend->set_segment(vcpu, IDTR, table);
+    vcpu->gprs[RDX] = cpuid_table_find(&vcpu->cpuid, CPUID_LEAF_FEATURES)->regs.eax;
+}
+
+unsigned guest_level(struct vcpu *vcpu)
+{
+    return backend->get_segment(vcpu, SS).attributes >> SEGMENT_LEVEL_SHIFT & 3;
+}
+
+enum code_size guest_code_size(struct vcpu *vcpu)
+{
+    uint16_t attributes = backend->get_segment(vcpu, CS).attributes;
+
+    if (attributes & SEGMENT_LONG && backend->get(vcpu, GUEST_EFER) & EFER_LMA)
+        return CODE_64;
+    return attributes & SEGMENT_32_BIT ? CODE_32 : CODE_16;
+}
+
+struct guest_paging guest_paging_state(struct vcpu *vcpu)
+{
+    return (struct guest_paging){backend->get(vcpu, GUEST_CR0), backend->get(vcpu, GUEST_CR3),
+                                 backend->get(vcpu, GUEST_CR4), backend->get(vcpu, GUEST_EFER)};
+}
+
+struct instruction_bytes guest_fetch(struct vcpu *vcpu)
+{
+    struct instruction_bytes code = {.code_size = guest_code_size(vcpu)};
+    struct guest_paging paging = guest_paging_state(vcpu);
+    gva_t address = backend->get(vcpu, GUEST_RIP);
+
+    if (code.code_size != CODE_64)
+        address = (uint32_t)(address + backend->get_segment(vcpu, CS).base);
+    code.count = (unsigned)guest_paging_copy(&vcpu->vm->memory, &paging, address, code.bytes,
+                                             sizeof(code.bytes));
+    return code;
+}
+
+void guest_raise(struct vcpu *vcpu, enum vector vector, uint32_t error_code)
+{
+    bool with_code =
+        VECTORS_WITH_ERROR_CODE & BIT(vector) && backend->get(vcpu, GUEST_CR0) & CR0_PE;
+
+    /* The CPU sets RF in the flags that a fault pushes, but not for one that is injected. */
+    if (vector != VECTOR_DEBUG)
+        backend->set(vcpu, GUEST_RFLAGS, backend->get(vcpu, GUEST_RFLAGS) | RFLAGS_RF);
+    backend->inject(vcpu, INJECT_EXCEPTION | vector | (with_code ? INJECT_ERROR_CODE : 0),
+                    error_code);
+}
+
+void guest_finish_flags(struct vcpu *vcpu)
+{
+    uint64_t rflags = backend->get(vcpu, GUEST_RFLAGS);
+
+    backend->set(vcpu, GUEST_RFLAGS, rflags & ~RFLAGS_RF);
+    if (rflags & RFLAGS_TF) {
+        backend->set(vcpu, GUEST_DR6, backend->get(vcpu, GUEST_DR6) | DR6_SINGLE_STEP);
+        guest_raise(vcpu, VECTOR_DEBUG, 0);
+    }
+}
+
+void guest_redeliver(struct vcpu *vcpu, uint32_t event, uint32_t error_code)
+{
+    uint32_t type = event & INJECT_TYPE, vector = event & INJECT_VECTOR;
+
+    /* RIP is still at an INT, INT3 or INTO, which will raise its event again by itself. */
+    if (!(event & INJECT_VALID) || type > INJECT_EXCEPTION ||
+        (type == INJECT_EXCEPTION && (vector == VECTOR_BREAKPOINT || vector == VECTOR_OVERFLOW)))
+        return;
+    backend->inject(vcpu, event & (INJECT_VECTOR | INJECT_TYPE | INJECT_ERROR_CODE), error_code);
+}

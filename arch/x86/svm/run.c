@@ -1,0 +1,254 @@
+/* SVM's exit path. */
+#include "arch/x86/svm/vmcb.h"
+
+#include "arch/x86/guest/exits.h"
+#include "arch/x86/guest/run.h"
+#include "arch/x86/guest/state.h"
+#include "arch/x86/registers.h"
+
+/* Without prefixes: 0F xx, and 0F 01 xx. */
+#define HLT_BYTES         1
+#define TWO_BYTE_OPCODE   2
+#define THREE_BYTE_OPCODE 3
+
+/* entry.asm enters the guest, and calls the second for each exit until it returns NULL. */
+void svm_loop(struct vcpu *vcpu, struct bucket *bucket);
+struct bucket *svm_handle_exit(struct vcpu *vcpu);
+
+static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+
+    vmcb->rip = rip;
+    vmcb->interrupt_state = 0;
+    vcpu->ledger.emulated++;
+    if (UNLIKELY(vmcb->rflags & (RFLAGS_TF | RFLAGS_RF)))
+        guest_finish_flags(vcpu);
+}
+
+void svm_skip(struct vcpu *vcpu, unsigned length)
+{
+    resume_at(vcpu, vmcb_of(vcpu)->rip + length);
+}
+
+static NOINLINE unsigned prefix_length(struct vcpu *vcpu)
+{
+    struct instruction_bytes code = guest_fetch(vcpu);
+    struct prefixes prefixes;
+
+    if (decode_prefixes(&code, &prefixes))
+        return prefixes.length;
+    vcpu_fail(vcpu, "its page tables do not map the instruction that it was running");
+    return 0;
+}
+
+/* Without next-RIP save we look at the instruction. Mostly its first byte says all. */
+static NOINLINE uint64_t decode_next_rip(struct vcpu *vcpu, unsigned opcode_bytes)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+    struct guest_paging paging = {vmcb->cr0, vmcb->cr3, vmcb->cr4, vmcb->efer};
+    uint64_t next = vmcb->rip + opcode_bytes;
+    const uint8_t *first;
+
+    if (LIKELY(!vmcb->segments[CS].base)) {
+        first = guest_paging_peek(&vcpu->vm->memory, &paging, vmcb->rip);
+        if (LIKELY(first && !decode_is_prefix[*first]))
+            return next;
+    }
+    return next + prefix_length(vcpu);
+}
+
+static ALWAYS_INLINE void complete(struct vcpu *vcpu, unsigned opcode_bytes)
+{
+    resume_at(vcpu, LIKELY(svm_saves_next_rip) ? vmcb_of(vcpu)->next_rip
+                                               : decode_next_rip(vcpu, opcode_bytes));
+}
+
+static ALWAYS_INLINE void handle_port(struct vcpu *vcpu)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+    uint64_t info = vmcb->exit_info1;
+    uint16_t port = FIELD(info, 31, 16);
+    unsigned size = FIELD(info, 6, 4);
+
+    if (UNLIKELY(info & PORT_STRING)) {
+        exit_port_string(vcpu, port, size, info & PORT_IN,
+                         (unsigned)(vmcb->exit_info2 - vmcb->rip));
+        return;
+    }
+    if (info & PORT_IN)
+        exit_port_read(vcpu, port, size);
+    else
+        exit_port_write(vcpu, port, size);
+    resume_at(vcpu, vmcb->exit_info2);
+}
+
+static enum tally_exit handle_msr(struct vcpu *vcpu)
+{
+    bool write = vmcb_of(vcpu)->exit_info1;
+
+    if (write ? exit_msr_write(vcpu) : exit_msr_read(vcpu))
+        complete(vcpu, TWO_BYTE_OPCODE);
+    return write ? TALLY_EXIT_MSR_WRITE : TALLY_EXIT_MSR_READ;
+}
+
+static void handle_cr8(struct vcpu *vcpu)
+{
+    struct instruction_bytes code = guest_fetch(vcpu);
+    struct control_move move;
+
+    if (!decode_control_move(&code, &move))
+        vcpu_fail(vcpu, "an access to CR8 that we cannot decode");
+    else if (exit_cr8(vcpu, move.gpr, move.write))
+        svm_skip(vcpu, move.length);
+}
+
+/* The interrupt or NMI that ended the run is still pending, held back by GIF. */
+static void take_host_event(struct vcpu *vcpu)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+
+    __asm__ volatile("stgi; nop; clgi" ::: "memory");
+    guest_redeliver(vcpu, vmcb->cut_event, vmcb->cut_error_code);
+}
+
+/* The IRET has not run yet. A shadow keeps the next NMI out until it has. */
+static void handle_iret(struct vcpu *vcpu)
+{
+    vmcb_intercept(vmcb_of(vcpu), SVM_EXIT_IRET, false);
+    vmcb_of(vcpu)->interrupt_state = INTERRUPT_SHADOW;
+    vcpu->attention = true;
+}
+
+static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+
+    switch (vmcb->exit_code) {
+    case SVM_EXIT_CR8_READ:
+    case SVM_EXIT_CR8_WRITE:
+        handle_cr8(vcpu);
+        return TALLY_EXIT_CR_ACCESS;
+    case SVM_EXIT_EXCEPTION ... SVM_EXIT_EXCEPTION + VECTOR_FIRST_INTERRUPT - 1:
+        exit_exception(vcpu, vmcb->exit_code - SVM_EXIT_EXCEPTION, (uint32_t)vmcb->exit_info1);
+        return TALLY_EXIT_EXCEPTION;
+    case SVM_EXIT_NMI:
+        take_host_event(vcpu);
+        vcpu->attention = true;
+        return TALLY_EXIT_NMI;
+    case SVM_EXIT_IRET:
+        handle_iret(vcpu);
+        return TALLY_EXIT_INTERRUPT_WINDOW;
+    case SVM_EXIT_RDPMC:
+        guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+        return TALLY_EXIT_RDPMC;
+    case SVM_EXIT_INVD:
+    case SVM_EXIT_WBINVD: /* no device needs it, and the caches are not the guest's alone */
+        complete(vcpu, TWO_BYTE_OPCODE);
+        return TALLY_EXIT_CACHE_FLUSH;
+    case SVM_EXIT_XSETBV:
+        if (exit_xsetbv(vcpu))
+            complete(vcpu, THREE_BYTE_OPCODE);
+        return TALLY_EXIT_XSETBV;
+    case SVM_EXIT_RSM:
+    case SVM_EXIT_INVLPGA:
+    case SVM_EXIT_VMRUN:
+    case SVM_EXIT_VMLOAD ... SVM_EXIT_SKINIT:
+    case SVM_EXIT_MONITOR:
+    case SVM_EXIT_MWAIT:
+    case SVM_EXIT_RDPRU:
+        guest_raise(vcpu, VECTOR_INVALID_OPCODE, 0);
+        return TALLY_EXIT_FORBIDDEN;
+    case SVM_EXIT_SHUTDOWN:
+        vcpu_fail(vcpu, "triple fault");
+        return TALLY_EXIT_SHUTDOWN;
+    case SVM_EXIT_INVALID:
+        vcpu_fail(vcpu, "VMRUN refused its state");
+        return TALLY_EXIT_OTHER;
+    default:
+        vcpu_fail(vcpu, "SVM exit 0x%x, which we do not handle", vmcb->exit_code);
+        return TALLY_EXIT_OTHER;
+    }
+}
+
+static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+
+    switch (vmcb->exit_code) {
+    case SVM_EXIT_INTERRUPT:
+        take_host_event(vcpu);
+        return exit_interrupt(vcpu);
+    case SVM_EXIT_VIRTUAL_INTERRUPT:
+        vcpu->attention = true;
+        return TALLY_EXIT_INTERRUPT_WINDOW;
+    case SVM_EXIT_MSR:
+        return handle_msr(vcpu);
+    case SVM_EXIT_HLT:
+        complete(vcpu, HLT_BYTES);
+        exit_halt(vcpu);
+        return TALLY_EXIT_HLT;
+    case SVM_EXIT_VMMCALL:
+        exit_hypercall(vcpu);
+        complete(vcpu, THREE_BYTE_OPCODE);
+        return TALLY_EXIT_HYPERCALL;
+    case SVM_EXIT_NESTED_FAULT:
+        exit_mmio(vcpu, vmcb->exit_info2,
+                  !(vmcb->exit_info1 & (NESTED_FETCH | NESTED_TABLE_WALK)) &&
+                      !(vmcb->cut_event & INJECT_VALID));
+        return TALLY_EXIT_MMIO;
+    default:
+        return handle_rare(vcpu);
+    }
+}
+
+/* VMRUN is charged to the guest, at the level that it enters. */
+static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
+{
+    vcpu->ledger.entries[vmcb_of(vcpu)->cpl % PRIVILEGE_LEVELS]++;
+    meter_entry(vcpu->meter);
+    return vcpu->open_bucket;
+}
+
+__attribute__((used)) struct bucket *svm_handle_exit(struct vcpu *vcpu)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    uint64_t rip = vmcb->rip;
+
+    meter_exit(vcpu->meter);
+    /* The two exits that a guest's programs can cause at will get the short way. */
+    if (vmcb->exit_code == SVM_EXIT_CPUID) {
+        guest_count_exit(vcpu, TALLY_EXIT_CPUID, rip);
+        exit_cpuid(vcpu);
+        complete(vcpu, TWO_BYTE_OPCODE);
+    } else if (vmcb->exit_code == SVM_EXIT_PORT) {
+        guest_count_exit(vcpu, TALLY_EXIT_IO, rip);
+        handle_port(vcpu);
+    } else {
+        guest_count_exit(vcpu, handle_other(vcpu), rip);
+    }
+    if (UNLIKELY(vcpu->attention)) {
+        vmcb->tlb_control = 0;
+        if (!guest_attend(vcpu))
+            return NULL;
+    }
+    return prepare_entry(vcpu);
+}
+
+/*
+ * With GIF clear, the host's IF only decides whether interrupts end the guest's run. The host needs
+ * none of the state that VMLOAD switches, so the guest's stays in place across its exits.
+ */
+void svm_run(struct vcpu *vcpu)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+
+    if (vmcb->tlb_control)
+        vcpu->attention = true; /* so that only the first entry flushes */
+    __asm__ volatile("clgi; sti" ::: "memory");
+    vmcb_load_rest(vmcb);
+    svm_loop(vcpu, prepare_entry(vcpu));
+    vmcb_save_rest(vmcb);
+    vmcb_load_rest(vcpu->core->control_pages[1]);
+    __asm__ volatile("cli; stgi" ::: "memory");
+}

@@ -1,0 +1,246 @@
+/* Turns SVM on, and gives access to a guest's state. */
+#include "arch/x86/svm/vmcb.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/guest/exits.h"
+#include "arch/x86/guest/msr.h"
+#include "arch/x86/msr.h"
+#include "arch/x86/registers.h"
+#include "core/lib/string.h"
+#include "drivers/clock.h"
+
+#define MSR_VM_CR       0xc0010114
+#define MSR_VM_HSAVE_PA 0xc0010117
+#define VM_CR_DISABLED  BIT(4)
+
+#define FEATURE_NESTED_PAGING BIT(0)
+#define FEATURE_NEXT_RIP      BIT(3)
+#define FEATURE_FLUSH_BY_ASID BIT(6)
+
+/* The MSR map has two bits, read and write, for each MSR of three ranges. */
+#define MSRS_PER_RANGE 0x2000
+#define MSR_RANGE_HIGH 0xc0000000
+
+#define NMI_RETRY_US 20
+
+bool svm_saves_next_rip;
+static bool flushes_by_asid;
+static uint32_t last_asid;
+
+static const uint8_t *port_map, *msr_map;
+
+static bool svm_is_allowed(struct text *why_not)
+{
+    return !(msr_read_or(MSR_VM_CR, 0) & VM_CR_DISABLED) ||
+           text_fail(why_not,
+                     "the firmware has locked SVM off: turn on \"SVM Mode\" (AMD-V) in its "
+                     "settings");
+}
+
+static bool svm_check(struct text *why_not)
+{
+    struct cpuid_regs features = cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0);
+    struct cpuid_regs svm = cpu_leaf(CPUID_LEAF_SVM, 0);
+
+    if (!(features.ecx & CPUID_80000001_ECX_SVM))
+        return text_fail(why_not, "this CPU has no SVM: turn on \"SVM Mode\" (AMD-V) in the "
+                                  "firmware's settings, or nested virtualisation if this is a VM");
+    if (!(svm.edx & FEATURE_NESTED_PAGING) || svm.ebx < 2)
+        return text_fail(why_not, "this CPU has SVM without nested paging: use one from family 10h "
+                                  "on, or have the outer hypervisor offer NPT");
+    svm_saves_next_rip = svm.edx & FEATURE_NEXT_RIP;
+    flushes_by_asid = svm.edx & FEATURE_FLUSH_BY_ASID;
+    last_asid = svm.ebx - 1;
+    backend_svm.nested_largest_page =
+        features.edx & CPUID_80000001_EDX_PAGE_1GB ? GIB : LARGE_PAGE_BYTES;
+    backend_svm.features = svm_saves_next_rip ? "nested paging, next-RIP save" : "nested paging";
+    return svm_is_allowed(why_not);
+}
+
+static bool maps_create(void)
+{
+    uint8_t *ports = memory_allocate(3 * PAGE_BYTES, 0), *msrs = memory_allocate(2 * PAGE_BYTES, 0);
+
+    if (!ports || !msrs)
+        return false;
+    port_map = memset(ports, UINT8_MAX, 3 * PAGE_BYTES);
+    msr_map = memset(msrs, UINT8_MAX, 2 * PAGE_BYTES);
+    for (size_t i = 0; i < guest_direct_msr_count; i++) {
+        const struct direct_msr *msr = &guest_direct_msrs[i];
+        uint32_t index =
+            msr->number % MSRS_PER_RANGE + (msr->number >= MSR_RANGE_HIGH ? MSRS_PER_RANGE : 0);
+
+        msrs[index / 4] &= ~((msr->writable ? 3U : 1U) << index % 4 * 2);
+    }
+    return true;
+}
+
+static bool svm_enable(struct core *core, struct text *why_not)
+{
+    if (!svm_is_allowed(why_not))
+        return false;
+    if (!port_map && !maps_create())
+        return text_fail(why_not, "too little memory");
+    msr_write(MSR_EFER, msr_read(MSR_EFER) | EFER_SVME);
+    msr_write(MSR_VM_HSAVE_PA, (hpa_t)core->control_pages[0]);
+    vmcb_save_rest(core->control_pages[1]);
+    return true;
+}
+
+static void svm_flush_tlb(struct vcpu *vcpu)
+{
+    vmcb_of(vcpu)->tlb_control = flushes_by_asid ? TLB_FLUSH_GUEST : TLB_FLUSH_ALL;
+}
+
+static void svm_reset(struct vcpu *vcpu)
+{
+    static const uint8_t intercepted[] = {
+        SVM_EXIT_CR8_READ, SVM_EXIT_CR8_WRITE, SVM_EXIT_INTERRUPT,
+        SVM_EXIT_NMI,      SVM_EXIT_INIT,      SVM_EXIT_RDPMC,
+        SVM_EXIT_CPUID,    SVM_EXIT_RSM,       SVM_EXIT_INVD,
+        SVM_EXIT_HLT,      SVM_EXIT_INVLPGA,   SVM_EXIT_PORT,
+        SVM_EXIT_MSR,      SVM_EXIT_SHUTDOWN,  SVM_EXIT_VMRUN,
+        SVM_EXIT_VMMCALL,  SVM_EXIT_VMLOAD,    SVM_EXIT_VMSAVE,
+        SVM_EXIT_STGI,     SVM_EXIT_CLGI,      SVM_EXIT_SKINIT,
+        SVM_EXIT_WBINVD,   SVM_EXIT_MONITOR,   SVM_EXIT_MWAIT,
+        SVM_EXIT_XSETBV,   SVM_EXIT_RDPRU,     SVM_EXIT_VIRTUAL_INTERRUPT,
+    };
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    uint32_t pending_flush = vmcb->tlb_control;
+
+    memset(vmcb, 0, PAGE_BYTES);
+    for (size_t i = 0; i < sizeof(intercepted); i++)
+        vmcb_intercept(vmcb, intercepted[i], true);
+    vmcb->intercepts[SVM_EXIT_EXCEPTION / 32] = INTERCEPTED_EXCEPTIONS;
+    vmcb->port_map = (hpa_t)port_map;
+    vmcb->msr_map = (hpa_t)msr_map;
+    vmcb->asid = LESSER(vcpu->tlb_tag, last_asid);
+    vmcb->tlb_control = pending_flush;
+    vmcb->virtual_interrupt = VIRTUAL_MASKING;
+    vmcb->nested_control = NESTED_PAGING;
+    vmcb->nested_cr3 = (hpa_t)vcpu->vm->nested.root;
+}
+
+static uint64_t *register_in(struct vmcb *vmcb, enum guest_register name)
+{
+    static const uint16_t offsets[GUEST_REGISTER_COUNT] = {
+        [GUEST_RIP] = offsetof(struct vmcb, rip),       [GUEST_RSP] = offsetof(struct vmcb, rsp),
+        [GUEST_RFLAGS] = offsetof(struct vmcb, rflags), [GUEST_CR0] = offsetof(struct vmcb, cr0),
+        [GUEST_CR2] = offsetof(struct vmcb, cr2),       [GUEST_CR3] = offsetof(struct vmcb, cr3),
+        [GUEST_CR4] = offsetof(struct vmcb, cr4),       [GUEST_EFER] = offsetof(struct vmcb, efer),
+        [GUEST_PAT] = offsetof(struct vmcb, pat),       [GUEST_DR6] = offsetof(struct vmcb, dr6),
+        [GUEST_DR7] = offsetof(struct vmcb, dr7),
+    };
+
+    return (uint64_t *)((uint8_t *)vmcb + offsets[name]);
+}
+
+/* VMRUN wants SVME in the guest's EFER, where the guest must not see it. */
+static uint64_t svm_get(struct vcpu *vcpu, enum guest_register name)
+{
+    return *register_in(vmcb_of(vcpu), name) & ~(name == GUEST_EFER ? EFER_SVME : 0);
+}
+
+static void svm_set(struct vcpu *vcpu, enum guest_register name, uint64_t value)
+{
+    *register_in(vmcb_of(vcpu), name) = value | (name == GUEST_EFER ? EFER_SVME : 0);
+}
+
+static struct guest_segment *segment_in(struct vmcb *vmcb, unsigned which)
+{
+    struct guest_segment *others[] = {&vmcb->ldtr, &vmcb->tr, &vmcb->gdtr, &vmcb->idtr};
+
+    return which < SEGMENT_COUNT ? &vmcb->segments[which] : others[which - SEGMENT_COUNT];
+}
+
+static struct guest_segment svm_get_segment(struct vcpu *vcpu, unsigned which)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    struct guest_segment segment;
+
+    if (which >= FS && vcpu->core->running == vcpu)
+        vmcb_save_rest(vmcb);
+    segment = *segment_in(vmcb, which);
+    /* Only the CPL field is sure to be right, for one after SYSRET. */
+    if (which == SS)
+        segment.attributes = (uint16_t)((segment.attributes & ~(3U << SEGMENT_LEVEL_SHIFT)) |
+                                        (unsigned)vmcb->cpl << SEGMENT_LEVEL_SHIFT);
+    return segment;
+}
+
+static void svm_set_segment(struct vcpu *vcpu, unsigned which, struct guest_segment segment)
+{
+    *segment_in(vmcb_of(vcpu), which) = segment;
+    if (which == SS)
+        vmcb_of(vcpu)->cpl = segment.attributes >> SEGMENT_LEVEL_SHIFT & 3;
+}
+
+/* SVM does not track a guest's NMI blocking. It lasts while we are waiting for the next IRET. */
+static bool nmi_is_masked(const struct vmcb *vmcb)
+{
+    return vmcb->intercepts[SVM_EXIT_IRET / 32] & BIT(SVM_EXIT_IRET % 32);
+}
+
+static void svm_inject(struct vcpu *vcpu, uint32_t event, uint32_t error_code)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+
+    vmcb->inject_event = event | INJECT_VALID;
+    vmcb->inject_error_code = error_code;
+    if ((event & INJECT_TYPE) == INJECT_NMI)
+        vmcb_intercept(vmcb, SVM_EXIT_IRET, true);
+}
+
+static unsigned svm_blocks(struct vcpu *vcpu)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+
+    if (vmcb->inject_event & INJECT_VALID)
+        return BLOCKS_INTERRUPTS | BLOCKS_NMI | BLOCKS_BY_INJECTION;
+    if (vmcb->interrupt_state & INTERRUPT_SHADOW)
+        return BLOCKS_INTERRUPTS | BLOCKS_NMI;
+    return (vmcb->rflags & RFLAGS_IF ? 0 : BLOCKS_INTERRUPTS) |
+           (nmi_is_masked(vmcb) ? BLOCKS_NMI : 0);
+}
+
+static void svm_await_windows(struct vcpu *vcpu, unsigned blocks)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+
+    vmcb->virtual_interrupt =
+        VIRTUAL_MASKING | (blocks & BLOCKS_INTERRUPTS ? VIRTUAL_IRQ | VIRTUAL_IGNORE_TPR : 0);
+    /* No exit marks the end of a shadow, so we come back shortly. */
+    if (blocks & BLOCKS_NMI && !nmi_is_masked(vmcb))
+        vcpu->life.retry_at = clock_after_us(NMI_RETRY_US);
+}
+
+static void svm_run_tagged(struct vcpu *vcpu)
+{
+    /* The last ASID is shared by all the vCPUs for which there is no other. */
+    if (vcpu->core->selected != vcpu && vcpu->tlb_tag >= last_asid)
+        svm_flush_tlb(vcpu);
+    vcpu->core->selected = vcpu;
+    svm_run(vcpu);
+}
+
+struct backend backend_svm = {
+    .name = "AMD SVM",
+    .nested_link = PTE_PRESENT | PTE_WRITE | PTE_USER | PTE_ACCESSED,
+    .nested_ram = PTE_PRESENT | PTE_WRITE | PTE_USER,
+    .check = svm_check,
+    .rdtscp = true,
+    .invpcid = true,
+    .xsaves = true,
+    .enable = svm_enable,
+    .reset = svm_reset,
+    .get = svm_get,
+    .set = svm_set,
+    .get_segment = svm_get_segment,
+    .set_segment = svm_set_segment,
+    .skip = svm_skip,
+    .inject = svm_inject,
+    .blocks = svm_blocks,
+    .await_windows = svm_await_windows,
+    .run = svm_run_tagged,
+    .flush_tlb = svm_flush_tlb,
+};

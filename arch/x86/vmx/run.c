@@ -1,0 +1,252 @@
+/* VMX's exit path. */
+#include "arch/x86/vmx/vmcs.h"
+
+#include "arch/x86/guest/exits.h"
+#include "arch/x86/guest/run.h"
+#include "arch/x86/guest/state.h"
+#include "arch/x86/instructions.h"
+#include "arch/x86/registers.h"
+
+/* Exit qualifications: for a port, an EPT violation, #DB and a control register. */
+#define PORT_IN         BIT(3)
+#define PORT_STRING     BIT(4)
+#define EPT_FETCH       BIT(2)
+#define EPT_LINEAR      BIT(7)
+#define EPT_TRANSLATED  BIT(8)
+#define DEBUG_MATCHES   BITS(3, 0)
+#define DEBUG_CAUSES    (DEBUG_MATCHES | BITS(14, 13))
+#define CR_MOVE_TO      0
+#define DR7_GUARD       BIT(13)
+#define INJECT_ICEBP    (5U << 8)
+#define EXIT_REASON_LOW BITS(15, 0)
+
+/* entry.asm enters the guest, and calls the second for each exit until it returns NULL. */
+void vmx_loop(struct vcpu *vcpu, struct bucket *bucket);
+struct bucket *vmx_handle_exit(struct vcpu *vcpu);
+void vmx_handle_refusal(struct vcpu *vcpu);
+
+static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
+{
+    uint64_t blocking = vmcs_read(VMCS_GUEST_BLOCKING);
+
+    vmcs_write(VMCS_GUEST_RIP, rip);
+    if (UNLIKELY(blocking & BLOCKING_SHADOWS))
+        vmcs_write(VMCS_GUEST_BLOCKING, blocking & ~BLOCKING_SHADOWS);
+    vcpu->ledger.emulated++;
+    if (UNLIKELY(vmcs_read(VMCS_GUEST_RFLAGS) & (RFLAGS_TF | RFLAGS_RF)))
+        guest_finish_flags(vcpu);
+}
+
+void vmx_skip(struct vcpu *vcpu, unsigned length)
+{
+    resume_at(vcpu, vmcs_read(VMCS_GUEST_RIP) + length);
+}
+
+static ALWAYS_INLINE void complete(struct vcpu *vcpu, uint64_t rip)
+{
+    resume_at(vcpu, rip + vmcs_read(VMCS_INSTRUCTION_LENGTH));
+}
+
+static ALWAYS_INLINE void handle_port(struct vcpu *vcpu, uint64_t rip)
+{
+    uint64_t info = vmcs_read(VMCS_QUALIFICATION);
+    uint16_t port = FIELD(info, 31, 16);
+    unsigned size = FIELD(info, 2, 0) + 1;
+
+    if (UNLIKELY(info & PORT_STRING)) {
+        exit_port_string(vcpu, port, size, info & PORT_IN,
+                         (unsigned)vmcs_read(VMCS_INSTRUCTION_LENGTH));
+        return;
+    }
+    if (info & PORT_IN)
+        exit_port_read(vcpu, port, size);
+    else
+        exit_port_write(vcpu, port, size);
+    complete(vcpu, rip);
+}
+
+/*
+ * A write to CR0 exits if it changes a bit that only the shadow holds. Once the shadow agrees, the
+ * guest can run the instruction again by itself. One to CR4 exits only to set a forbidden bit.
+ */
+static void handle_control_register(struct vcpu *vcpu, uint64_t rip)
+{
+    uint64_t info = vmcs_read(VMCS_QUALIFICATION), number = FIELD(info, 3, 0);
+    enum gpr gpr = (enum gpr)FIELD(info, 11, 8);
+    uint64_t value = gpr == RSP ? vmcs_read(VMCS_GUEST_RSP) : vcpu->gprs[gpr];
+
+    if (number == 8) {
+        if (exit_cr8(vcpu, gpr, FIELD(info, 5, 4) == CR_MOVE_TO))
+            complete(vcpu, rip);
+    } else if (number == 0 && (value & CR0_CD || !(value & CR0_NW))) {
+        vmcs_write(VMCS_CR0_SHADOW, value);
+    } else {
+        guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+    }
+}
+
+static void redeliver(struct vcpu *vcpu)
+{
+    uint32_t event = (uint32_t)vmcs_read(VMCS_CUT_EVENT);
+
+    if (event & INJECT_VALID)
+        guest_redeliver(vcpu, event, (uint32_t)vmcs_read(VMCS_CUT_ERROR_CODE));
+}
+
+/* An intercepted #DB leaves DR6 and DR7 as they were (SDM vol. 3, "Architectural State Before"). */
+static void prepare_debug_exception(uint32_t event, uint64_t rip)
+{
+    dr6_write((dr6_read() & ~DEBUG_MATCHES) | (vmcs_read(VMCS_QUALIFICATION) & DEBUG_CAUSES));
+    vmcs_write(VMCS_GUEST_DR7, vmcs_read(VMCS_GUEST_DR7) & ~DR7_GUARD);
+    /* Delivery ends any shadow, and an entry with one and TF would want a pending single step. */
+    vmcs_write(VMCS_GUEST_BLOCKING, vmcs_read(VMCS_GUEST_BLOCKING) & ~BLOCKING_SHADOWS);
+    if ((event & INJECT_TYPE) == INJECT_ICEBP)
+        vmcs_write(VMCS_GUEST_RIP, rip + vmcs_read(VMCS_INSTRUCTION_LENGTH));
+}
+
+static enum tally_exit handle_exception_or_nmi(struct vcpu *vcpu, uint64_t rip)
+{
+    uint32_t event = (uint32_t)vmcs_read(VMCS_EXIT_EVENT);
+
+    if ((event & INJECT_TYPE) == INJECT_NMI) {
+        /* The exit has used the NMI up, so we call its handler ourselves. */
+        __asm__ volatile("int %0" : : "i"(VECTOR_NMI) : "memory");
+        redeliver(vcpu);
+        vcpu->attention = true;
+        return TALLY_EXIT_NMI;
+    }
+    if ((event & INJECT_VECTOR) == VECTOR_DEBUG)
+        prepare_debug_exception(event, rip);
+    exit_exception(vcpu, event & INJECT_VECTOR, (uint32_t)vmcs_read(VMCS_EXIT_ERROR_CODE));
+    return TALLY_EXIT_EXCEPTION;
+}
+
+static void handle_ept_violation(struct vcpu *vcpu)
+{
+    uint64_t info = vmcs_read(VMCS_QUALIFICATION) & (EPT_FETCH | EPT_LINEAR | EPT_TRANSLATED);
+
+    exit_mmio(vcpu, vmcs_read(VMCS_GUEST_PHYSICAL),
+              info == (EPT_LINEAR | EPT_TRANSLATED) && !(vmcs_read(VMCS_CUT_EVENT) & INJECT_VALID));
+}
+
+static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu, uint64_t reason, uint64_t rip)
+{
+    switch (reason) {
+    case VMX_EXIT_EXCEPTION_OR_NMI:
+        return handle_exception_or_nmi(vcpu, rip);
+    case VMX_EXIT_CR_ACCESS:
+        handle_control_register(vcpu, rip);
+        return TALLY_EXIT_CR_ACCESS;
+    case VMX_EXIT_RDPMC:
+        guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+        return TALLY_EXIT_RDPMC;
+    case VMX_EXIT_INVD:
+    case VMX_EXIT_WBINVD: /* no device needs it, and the caches are not the guest's alone */
+        complete(vcpu, rip);
+        return TALLY_EXIT_CACHE_FLUSH;
+    case VMX_EXIT_XSETBV:
+        if (exit_xsetbv(vcpu))
+            complete(vcpu, rip);
+        return TALLY_EXIT_XSETBV;
+    case VMX_EXIT_GETSEC:
+    case VMX_EXIT_VMCLEAR ... VMX_EXIT_VMXON:
+    case VMX_EXIT_MWAIT:
+    case VMX_EXIT_MONITOR:
+    case VMX_EXIT_INVEPT:
+    case VMX_EXIT_INVVPID:
+        guest_raise(vcpu, VECTOR_INVALID_OPCODE, 0);
+        return TALLY_EXIT_FORBIDDEN;
+    case VMX_EXIT_TRIPLE_FAULT:
+        vcpu_fail(vcpu, "triple fault");
+        return TALLY_EXIT_SHUTDOWN;
+    case VMX_EXIT_TASK_SWITCH:
+        vcpu_fail(vcpu, "a hardware task switch, which VMX cannot do and we do not emulate");
+        return TALLY_EXIT_OTHER;
+    case VMX_ENTRY_FAILED | VMX_EXIT_BAD_GUEST_STATE:
+        vcpu_fail(vcpu, "VM entry refused its state: %s", vmx_explain_guest_state(vmcs_read));
+        return TALLY_EXIT_OTHER;
+    default:
+        vcpu_fail(vcpu, "VMX exit %lu%s, which we do not handle", reason & EXIT_REASON_LOW,
+                  reason & VMX_ENTRY_FAILED ? " during entry" : "");
+        return TALLY_EXIT_OTHER;
+    }
+}
+
+static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu, uint64_t reason, uint64_t rip)
+{
+    switch (reason) {
+    case VMX_EXIT_INTERRUPT:
+        interrupts_take();
+        redeliver(vcpu);
+        return exit_interrupt(vcpu);
+    case VMX_EXIT_INTERRUPT_WINDOW:
+    case VMX_EXIT_NMI_WINDOW:
+        vcpu->attention = true;
+        return TALLY_EXIT_INTERRUPT_WINDOW;
+    case VMX_EXIT_RDMSR:
+        if (exit_msr_read(vcpu))
+            complete(vcpu, rip);
+        return TALLY_EXIT_MSR_READ;
+    case VMX_EXIT_WRMSR:
+        if (exit_msr_write(vcpu))
+            complete(vcpu, rip);
+        return TALLY_EXIT_MSR_WRITE;
+    case VMX_EXIT_HLT:
+        complete(vcpu, rip);
+        exit_halt(vcpu);
+        return TALLY_EXIT_HLT;
+    case VMX_EXIT_VMCALL:
+        exit_hypercall(vcpu);
+        complete(vcpu, rip);
+        return TALLY_EXIT_HYPERCALL;
+    case VMX_EXIT_EPT_VIOLATION:
+        handle_ept_violation(vcpu);
+        return TALLY_EXIT_MMIO;
+    default:
+        return handle_rare(vcpu, reason, rip);
+    }
+}
+
+/* The entry itself is charged to the host, so the level entered makes no difference. */
+static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
+{
+    vcpu->ledger.entries[0]++;
+    meter_entry(vcpu->meter);
+    return vcpu->open_bucket;
+}
+
+__attribute__((used)) struct bucket *vmx_handle_exit(struct vcpu *vcpu)
+{
+    uint64_t reason = vmcs_read(VMCS_EXIT_REASON), rip = vmcs_read(VMCS_GUEST_RIP);
+
+    meter_exit(vcpu->meter);
+    /* The two exits that a guest's programs can cause at will get the short way. */
+    if (reason == VMX_EXIT_CPUID) {
+        guest_count_exit(vcpu, TALLY_EXIT_CPUID, rip);
+        exit_cpuid(vcpu);
+        complete(vcpu, rip);
+    } else if (reason == VMX_EXIT_PORT) {
+        guest_count_exit(vcpu, TALLY_EXIT_IO, rip);
+        handle_port(vcpu, rip);
+    } else {
+        guest_count_exit(vcpu, handle_other(vcpu, reason, rip), rip);
+    }
+    if (UNLIKELY(vcpu->attention) && !guest_attend(vcpu))
+        return NULL;
+    return prepare_entry(vcpu);
+}
+
+/* VMLAUNCH or VMRESUME itself failed. That is our fault or the machine's, never the guest's. */
+__attribute__((used)) void vmx_handle_refusal(struct vcpu *vcpu)
+{
+    uint64_t error = vmcs_read(VMCS_INSTRUCTION_ERROR);
+
+    give_up("fatal", "VM entry failed on core %u with error %lu: %s", vcpu->core->number, error,
+            vmx_explain_error(error));
+}
+
+void vmx_run(struct vcpu *vcpu)
+{
+    vmcs_select(vcpu);
+    vmx_loop(vcpu, prepare_entry(vcpu));
+}

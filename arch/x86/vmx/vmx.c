@@ -1,0 +1,312 @@
+/* Turns VMX on, and gives access to a guest's state. */
+#include "arch/x86/vmx/vmcs.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/guest/exits.h"
+#include "arch/x86/guest/msr.h"
+#include "arch/x86/instructions.h"
+#include "arch/x86/msr.h"
+#include "arch/x86/registers.h"
+#include "core/lib/string.h"
+
+#define EPT_ALL_ACCESS      BITS(2, 0)
+#define EPT_TYPE_WRITE_BACK (6 << 3)
+#define EPT_POINTER_BITS    (6 | 3 << 3) /* write-back tables of four levels */
+
+/* The MSR map has a quarter each for reads of low and high MSRs, and for writes of them. */
+#define MSRS_PER_RANGE 0x2000
+#define MSR_RANGE_HIGH 0xc0000000
+#define MSR_MAP_WRITES (PAGE_BYTES / 2)
+
+/* Entries and exits do not switch CD and NW, so a guest only gets to think that it sets them. */
+#define CR0_NOT_SWITCHED (CR0_CD | CR0_NW)
+
+extern const char vmx_exit_stub[];
+
+struct vmx_controls vmx_controls;
+static const uint8_t *msr_map;
+
+/* Firmware normally locks this register. If it has not, we choose. */
+static bool vmx_is_allowed(struct text *why_not)
+{
+    uint64_t control = msr_read_or(MSR_FEATURE_CONTROL, 0);
+
+    if (!(control & FEATURE_CONTROL_LOCKED))
+        msr_try_write(MSR_FEATURE_CONTROL, control | FEATURE_CONTROL_LOCKED | FEATURE_CONTROL_VMX);
+    return msr_read_or(MSR_FEATURE_CONTROL, 0) & FEATURE_CONTROL_VMX ||
+           text_fail(why_not, "the firmware has locked VMX off: turn on \"Intel Virtualization "
+                              "Technology\" (VT-x) in its settings, then power off and on");
+}
+
+static bool vmx_check(struct text *why_not)
+{
+    if (!(cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_VMX))
+        return text_fail(why_not, "this CPU has no VMX: use one with VT-x, or turn on nested "
+                                  "virtualisation if this is a VM");
+    if (!vmx_is_allowed(why_not) || !vmx_controls_derive(&vmx_controls, why_not))
+        return false;
+    backend_vmx.nested_largest_page = vmx_controls.largest_page;
+    backend_vmx.rdtscp = vmx_controls.secondary & SECONDARY_RDTSCP;
+    backend_vmx.invpcid = vmx_controls.secondary & SECONDARY_INVPCID;
+    backend_vmx.xsaves = vmx_controls.secondary & SECONDARY_XSAVES;
+    backend_vmx.features = vmx_controls.secondary & SECONDARY_VPID
+                               ? "EPT, VPID, unrestricted guests"
+                               : "EPT, unrestricted guests; without VPID each exit empties the TLB";
+    return true;
+}
+
+static bool msr_map_create(void)
+{
+    uint8_t *map = memory_allocate(PAGE_BYTES, 0);
+
+    if (!map)
+        return false;
+    msr_map = memset(map, UINT8_MAX, PAGE_BYTES);
+    for (size_t i = 0; i < guest_direct_msr_count; i++) {
+        const struct direct_msr *msr = &guest_direct_msrs[i];
+        uint32_t index =
+            msr->number % MSRS_PER_RANGE + (msr->number >= MSR_RANGE_HIGH ? MSRS_PER_RANGE : 0);
+
+        map[index / 8] &= ~BIT(index % 8);
+        if (msr->writable)
+            map[MSR_MAP_WRITES + index / 8] &= ~BIT(index % 8);
+    }
+    return true;
+}
+
+static bool vmx_enable(struct core *core, struct text *why_not)
+{
+    hpa_t region = (hpa_t)core->control_pages[0];
+    bool failed;
+
+    if (!vmx_is_allowed(why_not))
+        return false;
+    if (!msr_map && !msr_map_create())
+        return text_fail(why_not, "too little memory");
+    memcpy(core->control_pages[0], &vmx_controls.revision, sizeof(vmx_controls.revision));
+    cr0_write(cr0_read() | vmx_controls.cr0_forced);
+    cr4_write(cr4_read() | vmx_controls.cr4_forced);
+    __asm__ volatile("vmxon %1" : "=@ccbe"(failed) : "m"(region) : "memory");
+    return !failed || text_fail(why_not, "VMXON failed");
+}
+
+static uint64_t ept_pointer(const struct vcpu *vcpu)
+{
+    return (hpa_t)vcpu->vm->nested.root | EPT_POINTER_BITS;
+}
+
+static void vmx_flush_tlb(struct vcpu *vcpu)
+{
+    const struct {
+        uint64_t tag, unused;
+    } ept = {ept_pointer(vcpu), 0}, vpid = {vcpu->tlb_tag, 0};
+
+    __asm__ volatile("invept %0, %1" : : "m"(ept), "r"(vmx_controls.invept_type) : "cc", "memory");
+    if (vmx_controls.secondary & SECONDARY_VPID)
+        __asm__ volatile("invvpid %0, %1" : : "m"(vpid), "r"(vmx_controls.invvpid_type) : "cc");
+}
+
+static void write_controls(const struct vcpu *vcpu)
+{
+    vmcs_write(VMCS_PIN_CONTROLS, vmx_controls.pin);
+    vmcs_write(VMCS_CPU_CONTROLS, vmx_controls.cpu);
+    vmcs_write(VMCS_SECONDARY_CONTROLS, vmx_controls.secondary);
+    vmcs_write(VMCS_EXIT_CONTROLS, vmx_controls.exit);
+    vmcs_write(VMCS_ENTRY_CONTROLS, vmx_controls.entry);
+    vmcs_write(VMCS_EXCEPTION_MAP, INTERCEPTED_EXCEPTIONS);
+    vmcs_write(VMCS_MSR_MAP, (hpa_t)msr_map);
+    vmcs_write(VMCS_EPT_POINTER, ept_pointer(vcpu));
+    vmcs_write(VMCS_LINK_POINTER, UINT64_MAX);
+    vmcs_write(VMCS_CR0_MASK, vmx_controls.cr0_forced | CR0_NOT_SWITCHED);
+    vmcs_write(VMCS_CR4_MASK, ~(cpuid_table_cr4_bits(&vcpu->cpuid) | CR4_MCE));
+    if (vmx_controls.secondary & SECONDARY_VPID)
+        vmcs_write(VMCS_VPID, vcpu->tlb_tag);
+    if (vmx_controls.secondary & SECONDARY_XSAVES)
+        vmcs_write(VMCS_XSS_EXITING, 0);
+}
+
+static void write_host_state(const struct core *core)
+{
+    for (unsigned which = 0; which < SEGMENT_COUNT; which++)
+        vmcs_write(VMCS_SEGMENT(VMCS_HOST_SELECTOR, which), which == CS  ? HOST_CS
+                                                            : which < FS ? HOST_DS
+                                                                         : 0);
+    vmcs_write(VMCS_HOST_TR, HOST_TR);
+    vmcs_write(VMCS_HOST_TR_BASE, (uint64_t)&core->descriptors.tss);
+    vmcs_write(VMCS_HOST_GDT, (uint64_t)&core->descriptors);
+    vmcs_write(VMCS_HOST_IDT, (uint64_t)descriptors_idt());
+    vmcs_write(VMCS_HOST_CR0, cr0_read());
+    vmcs_write(VMCS_HOST_CR3, cr3_read());
+    vmcs_write(VMCS_HOST_CR4, cr4_read());
+    vmcs_write(VMCS_HOST_PAT, PAT_AT_RESET);
+    vmcs_write(VMCS_HOST_EFER, msr_read(MSR_EFER));
+    vmcs_write(VMCS_HOST_RIP, (uint64_t)vmx_exit_stub);
+}
+
+static void vmx_reset(struct vcpu *vcpu)
+{
+    /* VMCLEAR leaves the fields undefined. */
+    static const uint16_t zeroed[] = {
+        VMCS_PAGE_FAULT_MASK,
+        VMCS_PAGE_FAULT_MATCH,
+        VMCS_CR3_TARGET_COUNT,
+        VMCS_EXIT_MSR_STORE_COUNT,
+        VMCS_EXIT_MSR_LOAD_COUNT,
+        VMCS_ENTRY_MSR_LOAD_COUNT,
+        VMCS_INJECT_EVENT,
+        VMCS_HOST_FS_BASE,
+        VMCS_HOST_GS_BASE,
+        VMCS_HOST_SYSENTER_CS,
+        VMCS_HOST_SYSENTER_ESP,
+        VMCS_HOST_SYSENTER_EIP,
+        VMCS_GUEST_CR3,
+        VMCS_GUEST_RSP,
+        VMCS_GUEST_RIP,
+        VMCS_GUEST_DEBUGCTL,
+        VMCS_GUEST_BLOCKING,
+        VMCS_GUEST_ACTIVITY,
+        VMCS_GUEST_PENDING_DEBUG,
+        VMCS_GUEST_SYSENTER_CS,
+        VMCS_GUEST_SYSENTER_ESP,
+        VMCS_GUEST_SYSENTER_EIP,
+        VMCS_SEGMENT(VMCS_GUEST_BASE, GDTR),
+        VMCS_SEGMENT(VMCS_GUEST_LIMIT, GDTR),
+        VMCS_SEGMENT(VMCS_GUEST_BASE, IDTR),
+        VMCS_SEGMENT(VMCS_GUEST_LIMIT, IDTR),
+    };
+    hpa_t address = (hpa_t)vcpu->control_block;
+
+    if (!vcpu->launched)
+        memcpy(vcpu->control_block, &vmx_controls.revision, sizeof(vmx_controls.revision));
+    __asm__ volatile("vmclear %0" : : "m"(address) : "cc", "memory");
+    vcpu->launched = false;
+    vcpu->core->selected = NULL;
+    vmcs_select(vcpu);
+    for (size_t i = 0; i < ARRAY_SIZE(zeroed); i++)
+        vmcs_write(zeroed[i], 0);
+    write_controls(vcpu);
+    write_host_state(vcpu->core);
+}
+
+/* CR2 and DR6 have no field: they stay in the core, as part of the vCPU's context. */
+static const uint16_t register_fields[GUEST_REGISTER_COUNT] = {
+    [GUEST_RIP] = VMCS_GUEST_RIP,       [GUEST_RSP] = VMCS_GUEST_RSP,
+    [GUEST_RFLAGS] = VMCS_GUEST_RFLAGS, [GUEST_CR0] = VMCS_GUEST_CR0,
+    [GUEST_CR3] = VMCS_GUEST_CR3,       [GUEST_CR4] = VMCS_GUEST_CR4,
+    [GUEST_EFER] = VMCS_GUEST_EFER,     [GUEST_PAT] = VMCS_GUEST_PAT,
+    [GUEST_DR7] = VMCS_GUEST_DR7,
+};
+
+static uint64_t vmx_get(struct vcpu *vcpu, enum guest_register name)
+{
+    uint64_t value, hidden;
+
+    if (name == GUEST_CR2 || name == GUEST_DR6)
+        return name == GUEST_CR2 ? cr2_read() : dr6_read();
+    vmcs_select(vcpu);
+    value = vmcs_read(register_fields[name]);
+    if (name == GUEST_CR4)
+        return value & ~vmx_controls.cr4_forced;
+    if (name != GUEST_CR0)
+        return value;
+    hidden = vmx_controls.cr0_forced | CR0_NOT_SWITCHED;
+    return (value & ~hidden) | (vmcs_read(VMCS_CR0_SHADOW) & hidden);
+}
+
+static void vmx_set(struct vcpu *vcpu, enum guest_register name, uint64_t value)
+{
+    vmcs_select(vcpu);
+    if (name == GUEST_CR2) {
+        cr2_write(value);
+    } else if (name == GUEST_DR6) {
+        dr6_write(value);
+    } else if (name == GUEST_CR0) {
+        vmcs_write(VMCS_CR0_SHADOW, value);
+        vmcs_write(VMCS_GUEST_CR0, (value & ~CR0_NOT_SWITCHED) | vmx_controls.cr0_forced);
+    } else if (name == GUEST_CR4) {
+        vmcs_write(VMCS_CR4_SHADOW, value);
+        vmcs_write(VMCS_GUEST_CR4, value | vmx_controls.cr4_forced);
+    } else {
+        vmcs_write(register_fields[name], value);
+    }
+}
+
+/* The access rights have four reserved bits where our attributes have none. */
+static struct guest_segment vmx_get_segment(struct vcpu *vcpu, unsigned which)
+{
+    struct guest_segment segment = {0};
+    uint64_t access;
+
+    vmcs_select(vcpu);
+    segment.base = vmcs_read(VMCS_SEGMENT(VMCS_GUEST_BASE, which));
+    segment.limit = (uint32_t)vmcs_read(VMCS_SEGMENT(VMCS_GUEST_LIMIT, which));
+    if (which > TR)
+        return segment;
+    access = vmcs_read(VMCS_SEGMENT(VMCS_GUEST_ACCESS, which));
+    segment.selector = (uint16_t)vmcs_read(VMCS_SEGMENT(VMCS_GUEST_SELECTOR, which));
+    segment.attributes = FIELD(access, 15, 12) << 8 | FIELD(access, 7, 0);
+    return segment;
+}
+
+static void vmx_set_segment(struct vcpu *vcpu, unsigned which, struct guest_segment segment)
+{
+    vmcs_select(vcpu);
+    vmcs_write(VMCS_SEGMENT(VMCS_GUEST_BASE, which), segment.base);
+    vmcs_write(VMCS_SEGMENT(VMCS_GUEST_LIMIT, which), segment.limit);
+    if (which > TR)
+        return;
+    vmcs_write(VMCS_SEGMENT(VMCS_GUEST_SELECTOR, which), segment.selector);
+    vmcs_write(VMCS_SEGMENT(VMCS_GUEST_ACCESS, which),
+               FIELD(segment.attributes, 11, 8) << 12 | FIELD(segment.attributes, 7, 0));
+}
+
+static void vmx_inject(struct vcpu *vcpu, uint32_t event, uint32_t error_code)
+{
+    vmcs_select(vcpu);
+    vmcs_write(VMCS_INJECT_EVENT, event | INJECT_VALID);
+    if (event & INJECT_ERROR_CODE)
+        vmcs_write(VMCS_INJECT_ERROR_CODE, error_code);
+    /* An NMI whose delivery was cut short has already set the blocking that forbids it. */
+    if ((event & INJECT_TYPE) == INJECT_NMI)
+        vmcs_write(VMCS_GUEST_BLOCKING, vmcs_read(VMCS_GUEST_BLOCKING) & ~BLOCKING_BY_NMI);
+}
+
+static unsigned vmx_blocks(struct vcpu *vcpu)
+{
+    uint64_t blocking;
+
+    vmcs_select(vcpu);
+    if (vmcs_read(VMCS_INJECT_EVENT) & INJECT_VALID)
+        return BLOCKS_INTERRUPTS | BLOCKS_NMI | BLOCKS_BY_INJECTION;
+    blocking = vmcs_read(VMCS_GUEST_BLOCKING);
+    if (blocking & BLOCKING_SHADOWS)
+        return BLOCKS_INTERRUPTS | BLOCKS_NMI;
+    return (vmcs_read(VMCS_GUEST_RFLAGS) & RFLAGS_IF ? 0 : BLOCKS_INTERRUPTS) |
+           (blocking & BLOCKING_BY_NMI ? BLOCKS_NMI : 0);
+}
+
+static void vmx_await_windows(struct vcpu *vcpu, unsigned blocks)
+{
+    vmcs_select(vcpu);
+    vmcs_write(VMCS_CPU_CONTROLS, vmx_controls.cpu | (blocks & BLOCKS_NMI ? CPU_NMI_WINDOW : 0) |
+                                      (blocks & BLOCKS_INTERRUPTS ? CPU_INTERRUPT_WINDOW : 0));
+}
+
+struct backend backend_vmx = {
+    .name = "Intel VMX",
+    .nested_link = EPT_ALL_ACCESS,
+    .nested_ram = EPT_ALL_ACCESS | EPT_TYPE_WRITE_BACK,
+    .check = vmx_check,
+    .enable = vmx_enable,
+    .reset = vmx_reset,
+    .get = vmx_get,
+    .set = vmx_set,
+    .get_segment = vmx_get_segment,
+    .set_segment = vmx_set_segment,
+    .skip = vmx_skip,
+    .inject = vmx_inject,
+    .blocks = vmx_blocks,
+    .await_windows = vmx_await_windows,
+    .run = vmx_run,
+    .flush_tlb = vmx_flush_tlb,
+};

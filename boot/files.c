@@ -1,0 +1,106 @@
+#include "boot/firmware.h"
+
+#include "core/lib/utf8.h"
+
+#define MAX_NAME_UNITS 1024
+
+/* Some firmware fails reads of more than a few megabytes. */
+#define READ_BYTES MIB
+
+struct name {
+    size_t length;
+    CHAR16 units[MAX_NAME_UNITS];
+};
+
+static void name_add(struct name *name, uint32_t unit)
+{
+    if (name->length < MAX_NAME_UNITS - 1)
+        name->units[name->length++] = unit == '/' ? '\\' : (CHAR16)unit;
+}
+
+/* The folder of tally.efi, whose path may come in several nodes. */
+static void name_add_folder(struct name *name, const EFI_DEVICE_PATH *node)
+{
+    for (; node && !IsDevicePathEnd(node); node = NextDevicePathNode(node)) {
+        const CHAR16 *unit = ((const FILEPATH_DEVICE_PATH *)node)->PathName;
+
+        if (DevicePathType(node) != MEDIA_DEVICE_PATH ||
+            DevicePathSubType(node) != MEDIA_FILEPATH_DP)
+            continue;
+        if (*unit != '\\' && !(name->length && name->units[name->length - 1] == '\\'))
+            name_add(name, '\\');
+        while (*unit)
+            name_add(name, *unit++);
+    }
+    while (name->length && name->units[name->length - 1] != '\\')
+        name->length--;
+}
+
+static void name_add_path(struct name *name, const char *path)
+{
+    struct utf8_decoder decoder = {0};
+
+    if (*path == '/')
+        name->length = 0;
+    for (; *path; path++)
+        if (utf8_decode(&decoder, (uint8_t)*path) == UTF8_COMPLETE)
+            name_add(name, decoder.code_point);
+    name->units[name->length] = 0;
+}
+
+static EFI_FILE *file_open(const struct firmware *firmware, const char *path)
+{
+    EFI_GUID image_guid = LOADED_IMAGE_PROTOCOL, volume_guid = SIMPLE_FILE_SYSTEM_PROTOCOL;
+    EFI_SIMPLE_FILE_SYSTEM_PROTOCOL *volume;
+    EFI_FILE *root, *file;
+    EFI_LOADED_IMAGE *image;
+    struct name name = {0};
+    EFI_STATUS status;
+
+    if (firmware->services->HandleProtocol(firmware->image, &image_guid, (void **)&image) ||
+        firmware->services->HandleProtocol(image->DeviceHandle, &volume_guid, (void **)&volume) ||
+        volume->OpenVolume(volume, &root))
+        return NULL;
+    name_add_folder(&name, image->FilePath);
+    name_add_path(&name, path);
+    status = root->Open(root, &file, name.units, EFI_FILE_MODE_READ, 0);
+    root->Close(root);
+    return status ? NULL : file;
+}
+
+static bool file_read(const struct firmware *firmware, EFI_FILE *file, uint64_t size_limit,
+                      struct blob *blob, struct text *error)
+{
+    EFI_PHYSICAL_ADDRESS pages;
+    UINT64 size;
+
+    /* Seeking to the end is refused for a folder. */
+    if (file->SetPosition(file, UINT64_MAX) || file->GetPosition(file, &size) ||
+        file->SetPosition(file, 0))
+        return text_fail(error, "not a file");
+    if (size > size_limit)
+        return text_fail(error, "larger than the limit of %lu KiB", size_limit / KIB);
+    if (firmware->services->AllocatePages(AllocateAnyPages, EfiLoaderData, size / PAGE_BYTES + 1,
+                                          &pages))
+        return text_fail(error, "the machine has too little memory for its %lu MiB", size / MIB);
+    for (UINTN done = 0, part; done < size; done += part) {
+        part = LESSER(size - done, READ_BYTES);
+        if (file->Read(file, &part, (void *)(pages + done)) || !part)
+            return text_fail(error, "the firmware could not read past byte %lu", done);
+    }
+    *blob = (struct blob){(const uint8_t *)pages, size};
+    return true;
+}
+
+bool firmware_read_file(const struct firmware *firmware, const char *path, uint64_t size_limit,
+                        struct blob *blob, struct text *error)
+{
+    EFI_FILE *file = file_open(firmware, path);
+    bool done;
+
+    if (!file)
+        return text_fail(error, "no such file beside tally.efi");
+    done = file_read(firmware, file, size_limit, blob, error);
+    file->Close(file);
+    return done;
+}

@@ -1,0 +1,163 @@
+/* UEFI's way in: reads and checks everything while the firmware can still show a message. */
+#include "boot/firmware.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/bringup.h"
+#include "arch/x86/guest/loader.h"
+#include "core/control/start.h"
+#include "core/lib/string.h"
+#include "core/panic.h"
+#include "drivers/uart.h"
+
+#define CONFIG_NAME  "tally.conf"
+#define DEFAULT_BAUD 115200
+#define LOW_RAM_LAST 0x9ffff
+
+EFI_STATUS efi_main(EFI_HANDLE image, EFI_SYSTEM_TABLE *system);
+
+static struct machine machine;
+
+static void screen_print(const struct firmware *firmware, const char *chars)
+{
+    SIMPLE_TEXT_OUTPUT_INTERFACE *screen = firmware->system->ConOut;
+    CHAR16 units[TEXT_CAPACITY] = {0};
+
+    for (size_t i = 0; chars[i] && i < TEXT_CAPACITY - 1; i++)
+        units[i] = (uint8_t)chars[i];
+    screen->OutputString(screen, units);
+}
+
+/* Says why we cannot go on, and keeps it on the screen until someone has read it. */
+static EFI_STATUS refuse(const struct firmware *firmware, const char *kind,
+                         const struct text *cause)
+{
+    struct text line = {0};
+    UINTN which;
+
+    if (!uart_port())
+        uart_open(0, DEFAULT_BAUD);
+    text_add(&line, "\r\ntally: %s: %s", kind, cause->chars);
+    uart_send_now(line.chars, line.length);
+    uart_send_now("\r\n", 2);
+    screen_print(firmware, line.chars);
+    screen_print(firmware, "\r\nPress a key to return to the firmware.\r\n");
+    firmware->services->WaitForEvent(1, &firmware->system->ConIn->WaitForKey, &which);
+    return EFI_LOAD_ERROR;
+}
+
+static bool read_config(const struct firmware *firmware, struct text *error)
+{
+    struct text cause;
+    struct blob file;
+
+    if (!firmware_read_file(firmware, CONFIG_NAME, MAX_CONFIG_BYTES, &file, &cause))
+        return text_fail(error, CONFIG_NAME ": %s", cause.chars);
+    return config_parse(&machine.config, CONFIG_NAME, (char *)file.data, file.size, error);
+}
+
+/* The same file, if an earlier VM has read it: ten VMs need not hold ten copies of a kernel. */
+static const struct blob *find_read_file(unsigned vm_index, const char *path)
+{
+    for (unsigned i = 0; i < vm_index; i++) {
+        const struct config_vm *vm = &machine.config.vms[i];
+
+        if (strcmp(vm->kernel, path) == 0)
+            return &machine.files[i].kernel;
+        if (vm->initrd && strcmp(vm->initrd, path) == 0)
+            return &machine.files[i].initrd;
+        if (vm->disk && strcmp(vm->disk, path) == 0)
+            return &machine.files[i].disk;
+    }
+    return NULL;
+}
+
+static bool read_vm_file(const struct firmware *firmware, unsigned vm_index, const char *path,
+                         enum config_vm_key key, struct blob *file, struct text *error)
+{
+    const struct blob *known = path ? find_read_file(vm_index, path) : NULL;
+    struct text cause;
+
+    if (known)
+        *file = *known;
+    if (known || !path || firmware_read_file(firmware, path, UINT64_MAX, file, &cause))
+        return true;
+    return text_fail(error, CONFIG_NAME ":%u: %s: %s", machine.config.vms[vm_index].line[key], path,
+                     cause.chars);
+}
+
+static bool check_images(const struct config_vm *vm, const struct vm_files *files,
+                         struct text *error)
+{
+    static const enum config_vm_key keys[] = {
+        [LOADER_BAD_KERNEL] = VM_KEY_KERNEL,
+        [LOADER_BAD_COMMAND_LINE] = VM_KEY_APPEND,
+        [LOADER_TOO_LITTLE_MEMORY] = VM_KEY_MEMORY,
+    };
+    struct guest_images images = {files->kernel, files->initrd, vm->kernel, vm->append};
+    struct text cause = {0};
+    enum loader_fault fault = loader_check(&images, vm->memory, &cause);
+
+    return fault == LOADER_OK || text_fail(error, CONFIG_NAME ":%u: %s: %s", vm->line[keys[fault]],
+                                           vm->kernel, cause.chars);
+}
+
+static bool check_cores(const struct config_vm *vm, struct text *error)
+{
+    for (unsigned i = 0; i < vm->vcpu_count; i++)
+        if (vm->cores[i] >= machine.core_count)
+            return text_fail(error,
+                             CONFIG_NAME ":%u: there is no core %u: this machine's last is %u",
+                             vm->line[VM_KEY_CORES], vm->cores[i], machine.core_count - 1);
+    return true;
+}
+
+static bool read_vms(const struct firmware *firmware, struct text *error)
+{
+    for (unsigned i = 0; i < machine.config.vm_count; i++) {
+        const struct config_vm *vm = &machine.config.vms[i];
+        struct vm_files *files = &machine.files[i];
+
+        if (!check_cores(vm, error) ||
+            !read_vm_file(firmware, i, vm->kernel, VM_KEY_KERNEL, &files->kernel, error) ||
+            !read_vm_file(firmware, i, vm->initrd, VM_KEY_INITRD, &files->initrd, error) ||
+            !read_vm_file(firmware, i, vm->disk, VM_KEY_DISK, &files->disk, error) ||
+            !check_images(vm, files, error))
+            return false;
+    }
+    return true;
+}
+
+static bool check_machine(const struct firmware *firmware, struct text *error)
+{
+    EFI_PHYSICAL_ADDRESS trampoline = LOW_RAM_LAST;
+
+    if (!backend_choose(error))
+        return false;
+    if (!firmware_measure_clock(firmware, &machine))
+        return text_fail(error, "the TSC does not keep time with the firmware's timer");
+    if (firmware->services->AllocatePages(AllocateMaxAddress, EfiLoaderData, TRAMPOLINE_PAGES,
+                                          &trampoline))
+        return text_fail(error, "the firmware has left no memory below 640 KiB to start cores in");
+    machine.trampoline = trampoline;
+    return true;
+}
+
+__attribute__((used)) EFI_STATUS efi_main(EFI_HANDLE image, EFI_SYSTEM_TABLE *system)
+{
+    struct firmware firmware = {image, system, system->BootServices};
+    struct text error = {0};
+
+    firmware.services->SetWatchdogTimer(0, 0, 0, NULL);
+    if (!read_config(&firmware, &error))
+        return refuse(&firmware, "error", &error);
+    if (!uart_open(machine.config.serial_port, machine.config.baud))
+        screen_print(&firmware, "tally: no serial port answers, so there will be no output\r\n");
+    if (!check_machine(&firmware, &error))
+        return refuse(&firmware, "fatal", &error);
+    firmware_find_cores(&firmware, &machine);
+    if (!read_vms(&firmware, &error))
+        return refuse(&firmware, "error", &error);
+    if (!firmware_leave(&firmware, &machine))
+        give_up("fatal", "the firmware refuses to hand over the machine (ExitBootServices)");
+    hypervisor_start(&machine);
+}

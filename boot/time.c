@@ -1,0 +1,66 @@
+#include "boot/firmware.h"
+
+#include "arch/x86/cpu.h"
+#include "arch/x86/features.h"
+#include "arch/x86/instructions.h"
+#include "core/lib/ratio.h"
+
+#define SHORT_STALL_US 100
+#define LONG_STALL_US  5100
+#define STALL_TRIES    6
+#define SLOWEST_KHZ    1000
+#define FASTEST_KHZ    100000000
+
+/* CPUID's exact figure is believed if our measurement is within this part of it. */
+#define AGREEMENT 50
+
+/* Whatever disturbs a stall makes it longer, so the shortest is the truest. */
+static uint64_t stall_ticks(const struct firmware *firmware, UINTN microseconds)
+{
+    uint64_t shortest = NEVER;
+
+    for (unsigned i = 0; i < STALL_TRIES; i++) {
+        uint64_t start = tsc_read(), took;
+
+        firmware->services->Stall(microseconds);
+        took = tsc_read() - start;
+        shortest = LESSER(shortest, took);
+    }
+    return shortest;
+}
+
+static uint64_t cpuid_khz(void)
+{
+    struct cpuid_regs tsc = cpu_leaf(CPUID_LEAF_TSC, 0);
+
+    return tsc.eax ? ratio_scale(tsc.ecx, tsc.ebx, tsc.eax * 1000UL) : 0;
+}
+
+/* Years are counted from March, so that the leap day comes last. */
+static uint64_t unix_time(const EFI_TIME *time)
+{
+    const uint64_t days_to_1970 = 719468;
+    uint64_t year = time->Year - (time->Month < 3U), month = (time->Month + 9U) % 12;
+    uint64_t days = year * 365 + year / 4 - year / 100 + year / 400 + (month * 153 + 2) / 5 +
+                    time->Day - 1 - days_to_1970;
+
+    return ((days * 24 + time->Hour) * 60 + time->Minute) * 60 + time->Second;
+}
+
+bool firmware_measure_clock(const struct firmware *firmware, struct machine *machine)
+{
+    /* The difference leaves out the cost of the call itself. */
+    uint64_t ticks = stall_ticks(firmware, LONG_STALL_US) - stall_ticks(firmware, SHORT_STALL_US);
+    uint64_t measured = ratio_scale(ticks, 1000, LONG_STALL_US - SHORT_STALL_US);
+    uint64_t stated = cpuid_khz();
+    bool agree = GREATER(stated, measured) - LESSER(stated, measured) < stated / AGREEMENT;
+    EFI_TIME now;
+
+    if (measured < SLOWEST_KHZ || measured > FASTEST_KHZ)
+        return false;
+    machine->tsc_khz = (uint32_t)(agree ? stated : measured);
+    machine->tsc_source = agree ? "from CPUID" : "measured against the firmware's timer";
+    if (!firmware->system->RuntimeServices->GetTime(&now, NULL) && now.Year > 1970)
+        machine->epoch_seconds = unix_time(&now) - tsc_read() / machine->tsc_khz / 1000;
+    return true;
+}

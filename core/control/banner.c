@@ -1,0 +1,171 @@
+/* What the hypervisor says about the machine before any guest runs. */
+#include "core/control/start.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/features.h"
+#include "core/control/control.h"
+#include "core/lib/string.h"
+#include "core/measure.h"
+#include "core/vm.h"
+#include "drivers/lapic.h"
+#include "drivers/uart.h"
+#include "telemetry/line.h"
+
+static void say_headline(void)
+{
+    const struct pmu *pmu = &cores[0]->pmu;
+    struct text counters = {0};
+    unsigned count = count_bits(pmu->usable);
+
+    if (count)
+        text_add(&counters, "%u counter%s of %u bits", count, plural(count), pmu->general_width);
+    else
+        text_add(&counters, "no counters");
+    line_say("%s, %u core%s, %s", backend->name, core_count, plural(core_count), counters.chars);
+}
+
+static void say_machine(const struct machine *machine)
+{
+    const struct cpu_model *cpu = &cores[0]->cpu;
+    char brand[CPU_BRAND_BYTES];
+
+    cpu_brand(brand);
+    line_say("%s (family 0x%x, model 0x%x, stepping %u): %s", brand, cpu->family, cpu->model,
+             cpu->stepping, backend->features);
+    line_say("TSC at %u kHz, %s; %s", machine->tsc_khz, machine->tsc_source, lapic_describe());
+    line_say("core %u serves the serial port at 0x%x%s", line_core->number, uart_port(),
+             line_core->vcpu_count ? ", between its guests' turns" : "");
+    line_say("mitigations: %s", context_switch_clears_predictors() ? "IBPB between vCPUs" : "none");
+    if (cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_HYPERVISOR)
+        line_say("nested under another hypervisor or an emulator: cycles and misses tell little "
+                 "about bare metal");
+    if (machine->cores_beyond_limit)
+        line_say("warning: %u cores beyond the limit of %u are left unused",
+                 machine->cores_beyond_limit, MAX_CORES);
+}
+
+/* Things that cores share are numbered in the order in which they first appear. */
+static unsigned number_of(const struct core *core, size_t offset)
+{
+    uint32_t seen[MAX_CORES];
+    unsigned count = 0, at = 0;
+
+    for (unsigned i = 0; i <= core->number; i++) {
+        memcpy(&seen[count], (const char *)&cores[i]->place + offset, sizeof(*seen));
+        for (at = 0; seen[at] != seen[count];)
+            at++;
+        count += at == count;
+    }
+    return at;
+}
+
+static void say_topology(const struct core *core)
+{
+    const char *type = core_type_name(core->cpu.type);
+
+    line_say("core %u: APIC ID %u, physical core %u, last-level cache %u, node %u%s%s",
+             core->number, core->apic_id,
+             number_of(core, offsetof(struct cpu_place, physical_core)),
+             number_of(core, offsetof(struct cpu_place, last_cache)), core->node, type ? ", " : "",
+             type ? type : "");
+}
+
+static void describe_event(const struct core *core, enum default_event event, struct text *line)
+{
+    const struct pmu *pmu = &core->pmu;
+    const char *why = measure_why_unavailable(core, event);
+    const char *meaning = event_meaning(&core->cpu, core->place.has_sibling, event);
+    const struct slot *slot;
+
+    if (why) {
+        text_add(line, "%s unavailable: %s", event_name(event), why);
+        return;
+    }
+    slot = &pmu->plan.slots[plan_find(&pmu->plan, &pmu->defaults[event])];
+    text_add(line, "%s on ", event_name(event));
+    counter_describe(slot->counter, line);
+    if (slot->counter < PMU_GENERAL_COUNTERS)
+        text_add(line, " (event 0x%04lx)", slot->claim.selector & ~SELECT_LEVELS);
+    if (slot->corrected)
+        text_add(line, ", %lu per entry moved to HOST", slot->overhead[LEVEL_KERNEL]);
+    else
+        text_add(line, ", not corrected for entries");
+    if (meaning)
+        text_add(line, "; counts %s", meaning);
+}
+
+/* The items are a core's counters, then its events. Most have nothing to say. */
+static void describe_item(const struct core *core, unsigned item, struct text *line)
+{
+    text_clear(line);
+    if (item >= PMU_COUNTERS) {
+        if (core->vcpu_count)
+            describe_event(core, item - PMU_COUNTERS, line);
+    } else if (core->pmu.counter_trouble[item]) {
+        counter_describe(item, line);
+        text_add(line, " left alone: %s", core->pmu.counter_trouble[item]);
+    }
+}
+
+/* One line for each run of cores that have the same to say. */
+static void say_item(unsigned item)
+{
+    struct text line, next;
+
+    for (unsigned first = 0, last; first < core_count; first = last + 1) {
+        describe_item(cores[first], item, &line);
+        for (last = first; last + 1 < core_count; last++) {
+            describe_item(cores[last + 1], item, &next);
+            if (strcmp(line.chars, next.chars) != 0)
+                break;
+        }
+        if (line.length && last > first)
+            line_say("cores %u-%u: %s", first, last, line.chars);
+        else if (line.length)
+            line_say("core %u: %s", first, line.chars);
+    }
+}
+
+static void warn_of_siblings(const struct vm *vm, const struct vm *other)
+{
+    const struct vcpu *mine, *theirs;
+
+    for_each_vcpu (mine, vm) {
+        for_each_vcpu (theirs, other) {
+            if (mine->core == theirs->core ||
+                mine->core->place.physical_core != theirs->core->place.physical_core)
+                continue;
+            line_say("warning: vm %s (core %u) and vm %s (core %u) have sibling threads: they will "
+                     "disturb each other's counts, and no mitigation separates them",
+                     vm->config->name, mine->core->number, other->config->name,
+                     theirs->core->number);
+            return;
+        }
+    }
+}
+
+static void say_vm(const struct vm *vm)
+{
+    for (unsigned i = vm->index + 1; vms[i]; i++)
+        warn_of_siblings(vm, vms[i]);
+    if (vm->disk)
+        line_say("vm %s: its disk is a copy in memory: writes never reach %s, and `vm restart "
+                 "--fresh` discards them",
+                 vm->config->name, vm->config->disk);
+}
+
+void banner_send(const struct machine *machine)
+{
+    const struct core *core;
+    const struct vm *vm;
+
+    say_headline();
+    say_machine(machine);
+    for_each_core (core)
+        say_topology(core);
+    for (unsigned item = 0; item < PMU_COUNTERS + REPORTED_EVENTS; item++)
+        say_item(item);
+    for_each_vm (vm)
+        say_vm(vm);
+    line_flush();
+}

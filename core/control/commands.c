@@ -1,0 +1,270 @@
+/* The console's commands. */
+#include "core/control/control.h"
+
+#include "arch/x86/bringup.h"
+#include "core/lib/string.h"
+#include "core/measure.h"
+#include "telemetry/line.h"
+
+#define MAX_WORDS 6
+
+struct request {
+    const char *name; /* of a VM, or NULL */
+    bool all, fresh;
+};
+
+static void refuse(const struct vm *vm, const char *why)
+{
+    line_say("vm %s %s", vm->config->name, why);
+}
+
+static void vm_list(struct vm *vm, const struct request *request)
+{
+    const struct vcpu *vcpu;
+    struct text line = {0};
+
+    (void)request;
+    supervisor_describe(vm, &line);
+    text_add(&line, "; %lu MiB; core%s", vm->config->memory / MIB, plural(vm->vcpu_count));
+    for_each_vcpu (vcpu, vm)
+        text_add(&line, "%s%u", vcpu->index ? "," : " ", vcpu->core->number);
+    line_say("vm %s: %s", vm->config->name, line.chars);
+}
+
+static void vm_do_start(struct vm *vm, const struct request *request)
+{
+    enum vm_state state = vm_state(vm);
+
+    /* One that has just ended starts as soon as its final report is out. */
+    if (state == VM_OFF || state == VM_ENDED)
+        supervisor_restart(vm, request->fresh);
+    else if (!request->all)
+        refuse(vm, "is already running");
+}
+
+static void vm_do_stop(struct vm *vm, const struct request *request)
+{
+    if (vm_state(vm) == VM_OFF && !request->all)
+        refuse(vm, "is not running");
+    supervisor_stop(vm);
+}
+
+static void vm_do_restart(struct vm *vm, const struct request *request)
+{
+    supervisor_restart(vm, request->fresh);
+}
+
+static void vm_pause(struct vm *vm, const struct request *request)
+{
+    if (vm_change_state(vm, VM_RUNNING, VM_PAUSED))
+        line_say("vm %s paused", vm->config->name);
+    else if (!request->all)
+        refuse(vm, "is not running");
+}
+
+static void vm_resume(struct vm *vm, const struct request *request)
+{
+    struct vcpu *vcpu;
+
+    if (vm_state(vm) == VM_PAUSED)
+        for_each_vcpu (vcpu, vm)
+            vcpu_request(vcpu, REQUEST_RESUMED);
+    if (vm_change_state(vm, VM_PAUSED, VM_RUNNING))
+        line_say("vm %s resumed", vm->config->name);
+    else if (!request->all)
+        refuse(vm, "is not paused");
+}
+
+static void vm_regs(struct vm *vm, const struct request *request)
+{
+    struct vcpu *vcpu;
+
+    (void)request;
+    if (!vm->starts || vm_state(vm) == VM_LOADING) {
+        refuse(vm, "has not run yet");
+        return;
+    }
+    for_each_vcpu (vcpu, vm)
+        supervisor_send_registers(vcpu);
+}
+
+static void vm_nmi(struct vm *vm, const struct request *request)
+{
+    if (vm_state(vm) == VM_RUNNING || vm_state(vm) == VM_PAUSED) {
+        vcpu_request(vm->vcpus[0], REQUEST_NMI);
+        line_say("vm %s: NMI sent to vCPU 0", vm->config->name);
+    } else if (!request->all) {
+        refuse(vm, "is not running");
+    }
+}
+
+static void vm_report(struct vm *vm, const struct request *request)
+{
+    if (vm->starts)
+        supervisor_request_report(vm);
+    else if (!request->all)
+        refuse(vm, "has not run yet");
+}
+
+static void vm_console(struct vm *vm, const struct request *request)
+{
+    (void)request;
+    console_attach(vm);
+}
+
+static void reset(void)
+{
+    struct core *core;
+
+    for_each_core (core)
+        work_call(core, measure_reset_core, core);
+    line_say("all totals start again from 0");
+}
+
+static void reboot(void)
+{
+    line_say("rebooting");
+    line_flush();
+    bringup_reboot();
+}
+
+static void list_memory(void)
+{
+    line_say("%lu KiB of memory are free", memory_free_bytes() / KIB);
+}
+
+static void help(void);
+
+enum {
+    NEEDS_NAME = 1,
+    TAKES_ALL = 2,
+    TAKES_FRESH = 4,
+    ON_VMS = NEEDS_NAME | TAKES_ALL
+};
+
+/* Each runs its first function for the VMs chosen, and then its second. */
+static const struct command {
+    const char *first, *second;
+    unsigned flags;
+    void (*for_vm)(struct vm *vm, const struct request *request);
+    void (*once)(void);
+    const char *help;
+} commands[] = {
+    {"help", NULL, 0, NULL, help, "this list"},
+    {"report", NULL, TAKES_ALL, vm_report, NULL, "a report now"},
+    {"mpstat", NULL, 0, NULL, mpstat_send, "where each core's time went"},
+    {"reset", NULL, 0, NULL, reset, "start all totals again from 0"},
+    {"vm", "list", TAKES_ALL, vm_list, list_memory, "the VMs and their states"},
+    {"vm", "start", ON_VMS | TAKES_FRESH, vm_do_start, NULL, "boot it"},
+    {"vm", "stop", ON_VMS, vm_do_stop, NULL, "pull its plug, with a final report"},
+    {"vm", "restart", ON_VMS | TAKES_FRESH, vm_do_restart, NULL, "--fresh discards disk writes"},
+    {"vm", "pause", ON_VMS, vm_pause, NULL, "its clock runs on"},
+    {"vm", "resume", ON_VMS, vm_resume, NULL, "end a pause"},
+    {"vm", "regs", ON_VMS, vm_regs, NULL, "its registers and last exits"},
+    {"vm", "nmi", ON_VMS, vm_nmi, NULL, "send its first vCPU an NMI"},
+    {"console", NULL, NEEDS_NAME, vm_console, NULL, "type into it, until Ctrl-]"},
+    {"reboot", NULL, 0, NULL, reboot, "reset the whole machine"},
+};
+
+static struct text usage(const struct command *command)
+{
+    static const char *const targets[] = {"", " NAME", " [NAME]", " NAME|--all"};
+    struct text text = {0};
+
+    text_add(&text, "%s%s%s%s%s", command->first, command->second ? " " : "",
+             command->second ? command->second : "",
+             command->flags & TAKES_FRESH ? " [--fresh]" : "", targets[command->flags & ON_VMS]);
+    return text;
+}
+
+static void help(void)
+{
+    for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
+        line_say("  %-34s %s", usage(&commands[i]).chars, commands[i].help);
+}
+
+static char lower(char c)
+{
+    return c >= 'A' && c <= 'Z' ? (char)(c - 'A' + 'a') : c;
+}
+
+static bool same_word(const char *a, const char *b)
+{
+    for (; *a && lower(*a) == lower(*b); a++)
+        b++;
+    return !*a && !*b;
+}
+
+/* Ends the list with NULL. More words than fit stay joined to the last. */
+static void split_words(char *line, const char *words[MAX_WORDS + 1])
+{
+    size_t count = 0;
+
+    for (char *at = line; *at && count < MAX_WORDS; at++) {
+        if (*at == ' ')
+            *at = '\0';
+        else if (at == line || !at[-1])
+            words[count++] = at;
+    }
+    words[count] = NULL;
+}
+
+static const struct command *command_find(const char *const *words)
+{
+    for (const struct command *it = commands; it < commands + ARRAY_SIZE(commands); it++)
+        if (same_word(words[0], it->first) &&
+            (!it->second || (words[1] && same_word(words[1], it->second))))
+            return it;
+    return NULL;
+}
+
+static bool request_parse(struct request *request, unsigned flags, const char *const *words)
+{
+    for (; *words; words++) {
+        if (flags & TAKES_FRESH && same_word(*words, "--fresh"))
+            request->fresh = true;
+        else if (request->name || request->all || !(flags & ON_VMS))
+            return false;
+        else if (flags & TAKES_ALL && same_word(*words, "--all"))
+            request->all = true;
+        else
+            request->name = *words;
+    }
+    request->all |= !request->name && !(flags & NEEDS_NAME);
+    return request->name || request->all;
+}
+
+static void command_apply(const struct command *command, const struct request *request)
+{
+    bool found = false;
+    struct vm *vm;
+
+    for_each_vm (vm) {
+        if (command->for_vm && (request->all || same_word(request->name, vm->config->name))) {
+            command->for_vm(vm, request);
+            found = true;
+        }
+    }
+    if (request->name && !found)
+        line_say("there is no vm %s; `vm list` shows them", request->name);
+    else if (command->once)
+        command->once();
+}
+
+void command_run(char *line)
+{
+    const char *words[MAX_WORDS + 1];
+    const struct command *command;
+    struct request request = {0};
+
+    split_words(line, words);
+    if (!words[0])
+        return;
+    command = command_find(words);
+    if (!command)
+        line_say("unknown command; `help` lists them");
+    else if (!request_parse(&request, command->flags, words + (command->second ? 2 : 1)))
+        line_say("usage: %s", usage(command).chars);
+    else
+        command_apply(command, &request);
+}

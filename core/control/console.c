@@ -1,0 +1,134 @@
+/* What someone types on the serial line: a command, or input for the guest they are attached to. */
+#include "core/control/control.h"
+
+#include "telemetry/line.h"
+
+#define MAX_COMMAND 120
+#define PROMPT      "tally: > "
+
+#define CONTROL(letter) ((letter)&0x1f)
+#define KEY_DETACH      CONTROL(']')
+#define KEY_ESCAPE      0x1b
+#define KEY_DELETE      0x7f
+
+static char command[MAX_COMMAND + 1];
+static size_t typed; /* may exceed what `command` holds */
+static uint8_t previous;
+static enum {
+    PLAIN,
+    AFTER_ESCAPE,
+    IN_SEQUENCE
+} escape;
+static struct vm *attached;
+
+const struct vm *console_attached(void)
+{
+    return attached;
+}
+
+void console_attach(struct vm *vm)
+{
+    line_say("attached to %s; Ctrl-] leaves", vm->config->name);
+    attached = vm;
+}
+
+static void forward(uint8_t byte)
+{
+    struct vm *vm = attached;
+    enum vm_state state = vm_state(vm);
+
+    if (byte == KEY_DETACH) {
+        attached = NULL;
+        line_say("detached from %s", vm->config->name);
+        if (vm->console_input.dropped)
+            line_say("vm %s: %lu bytes of input were dropped: the guest did not read them",
+                     vm->config->name, vm->console_input.dropped);
+        vm->console_input.dropped = 0;
+    } else if (state != VM_OFF && ring_put(&vm->console_input, &byte, 1)) {
+        vcpu_request(vm->vcpus[0], REQUEST_CONSOLE_INPUT);
+    }
+}
+
+/* If someone else has spoken since the last key, the command so far is shown again. */
+static void show_prompt(void)
+{
+    if (line_resume(command))
+        return;
+    line_write(PROMPT, sizeof(PROMPT) - 1);
+    line_write(command, LESSER(typed, MAX_COMMAND));
+}
+
+static void type(uint8_t byte)
+{
+    show_prompt();
+    if (typed++ < MAX_COMMAND) {
+        command[typed - 1] = (char)byte;
+        line_write(&byte, 1);
+    }
+}
+
+static void erase(size_t count)
+{
+    for (; count && typed; count--) {
+        show_prompt();
+        if (typed-- <= MAX_COMMAND)
+            line_write("\b \b", 3);
+    }
+}
+
+static void enter(void)
+{
+    size_t length = typed;
+
+    show_prompt();
+    line_end();
+    typed = 0;
+    if (length > MAX_COMMAND) {
+        line_say("that is longer than any command (%u characters)", MAX_COMMAND);
+        return;
+    }
+    command[length] = '\0';
+    command_run(command);
+}
+
+/* Cursor and function keys send ESC, then [ or O, then up to a byte from @ to ~. */
+static bool is_part_of_escape(uint8_t byte)
+{
+    bool inside = escape != PLAIN && byte >= ' ';
+
+    if (escape == AFTER_ESCAPE && (byte == '[' || byte == 'O'))
+        escape = IN_SEQUENCE;
+    else if (escape != IN_SEQUENCE || byte < ' ' || byte >= '@')
+        escape = byte == KEY_ESCAPE ? AFTER_ESCAPE : PLAIN;
+    return inside;
+}
+
+static void edit(uint8_t byte)
+{
+    if (is_part_of_escape(byte))
+        return;
+    if (byte == '\r' || byte == '\n')
+        enter();
+    else if (byte == '\b' || byte == KEY_DELETE)
+        erase(1);
+    else if (byte == CONTROL('U') || byte == CONTROL('C'))
+        erase(typed);
+    else if (byte == '\t')
+        type(' ');
+    else if (byte >= ' ')
+        type(byte < KEY_DELETE ? byte : '?');
+}
+
+void console_receive(uint8_t byte)
+{
+    /* The LF of a CR LF that ended a command is neither an empty command nor the guest's. */
+    bool repeated_end = byte == '\n' && previous == '\r';
+
+    previous = attached ? 0 : byte;
+    if (repeated_end)
+        return;
+    if (attached)
+        forward(byte);
+    else
+        edit(byte);
+}

@@ -1,0 +1,66 @@
+/* Serves the serial line: slowly while it is quiet, and at the FIFO's pace during traffic. */
+#include "core/control/control.h"
+
+#include "arch/x86/instructions.h"
+#include "drivers/clock.h"
+#include "drivers/uart.h"
+#include "telemetry/line.h"
+
+#define QUIET_POLL_US 20000
+
+/* After input, more is likely. */
+#define LISTEN_US 1000000
+
+/* What one visit does at most, so that a guest on this core soon runs again. */
+#define INPUT_BYTES_PER_VISIT 64
+#define ROUNDS_PER_VISIT      16
+
+static uint64_t listen_until, reported_overruns;
+
+static void receive(void)
+{
+    int byte;
+
+    for (unsigned i = 0; i < INPUT_BYTES_PER_VISIT && (byte = uart_receive()) >= 0; i++) {
+        console_receive((uint8_t)byte);
+        listen_until = clock_after_us(LISTEN_US);
+    }
+    if (uart_overruns() != reported_overruns) {
+        reported_overruns = uart_overruns();
+        line_say("some input came too fast and was lost (%lu time%s so far)", reported_overruns,
+                 plural(reported_overruns));
+    }
+}
+
+static uint64_t serve(void)
+{
+    uint64_t now = tsc_read(), due;
+    bool busy;
+
+    receive();
+    busy = supervisor_watch(now);
+    for (unsigned round = 0; round < ROUNDS_PER_VISIT; round++) {
+        busy |= line_is_hungry() && supervisor_feed_line(now);
+        if (line_is_idle() || !line_pump())
+            break;
+    }
+    if (now < listen_until)
+        due = clock_after_us(uart_fifo_us() / 2);
+    else
+        due = clock_after_us(busy || !line_is_idle() ? uart_fifo_us() : QUIET_POLL_US);
+    return LESSER(due, supervisor_next_report());
+}
+
+static void take_over(void *config)
+{
+    supervisor_init(config);
+    line_core->serve = serve;
+}
+
+void control_start(const struct config *config)
+{
+    static struct work work = {.run = take_over};
+
+    work.argument = (void *)config;
+    work_schedule(line_core, &work);
+}

@@ -1,0 +1,56 @@
+/* Where each core's time has gone since start-up or the last `reset`. */
+#include "core/control/control.h"
+
+#include "core/lib/ratio.h"
+#include "core/measure.h"
+#include "drivers/clock.h"
+#include "telemetry/line.h"
+
+static void add_seconds(struct text *line, uint64_t ticks)
+{
+    uint64_t microseconds = clock_ticks_to_us(ticks);
+
+    text_add(line, "%lu.%06lus", microseconds / 1000000, microseconds % 1000000);
+}
+
+static void add_share(struct text *line, const char *name, uint64_t ticks, uint64_t elapsed)
+{
+    uint64_t permille = ratio_scale(ticks + elapsed / 2000, 1000, GREATER(elapsed, 1));
+
+    text_add(line, ", %s ", name);
+    add_seconds(line, ticks);
+    text_add(line, " %lu.%lu%%", permille / 10, permille % 10);
+}
+
+static void send_core(struct core *core)
+{
+    struct core_times times = {.core = core};
+    struct text line = {0};
+
+    work_call(core, measure_times, &times);
+    add_seconds(&line, times.elapsed);
+    if (times.guest_is_split) {
+        add_share(&line, "guest-user", times.guest_user, times.elapsed);
+        add_share(&line, "guest-kernel", times.guest - times.guest_user, times.elapsed);
+    } else {
+        add_share(&line, "guest", times.guest, times.elapsed);
+    }
+    add_share(&line, "hypervisor", times.hypervisor, times.elapsed);
+    add_share(&line, "interrupt", times.interrupt, times.elapsed);
+    add_share(&line, "idle", times.idle, times.elapsed);
+    line_say("core %u: elapsed %s", core->number, line.chars);
+    for (unsigned i = 0; i < core->vcpu_count; i++) {
+        text_clear(&line);
+        add_share(&line, "waited", times.waits[i], times.elapsed);
+        line_say("core %u: vm %s vCPU %u%s", core->number, core->vcpus[i]->vm->config->name,
+                 core->vcpus[i]->index, line.chars);
+    }
+}
+
+void mpstat_send(void)
+{
+    struct core *core;
+
+    for_each_core (core)
+        send_core(core);
+}

@@ -1,0 +1,144 @@
+#include "core/control/start.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/bringup.h"
+#include "arch/x86/guest/probe.h"
+#include "arch/x86/guest/run.h"
+#include "arch/x86/host_map.h"
+#include "arch/x86/instructions.h"
+#include "core/control/control.h"
+#include "core/measure.h"
+#include "core/scheduler.h"
+#include "core/vm.h"
+#include "drivers/clock.h"
+#include "drivers/lapic.h"
+
+static const struct machine *machine;
+
+/* Cores get ready one after the other, so that nothing at start-up needs a lock. */
+static unsigned ready_cores;
+
+static NORETURN void out_of_memory(void)
+{
+    give_up("fatal", "the machine has too little memory for the hypervisor itself");
+}
+
+static void add_ram(enum ram_use use)
+{
+    for (unsigned i = 0; i < machine->ram_count; i++)
+        if (machine->ram[i].use == use)
+            memory_add(machine->ram[i].range);
+}
+
+/* Neighbouring ranges are mapped as one, for the sake of large pages. */
+static bool map_ram(void)
+{
+    for (unsigned i = 0; i < machine->ram_count; i++) {
+        hpa_t start = machine->ram[i].range.start;
+
+        while (i + 1 < machine->ram_count &&
+               machine->ram[i + 1].range.start == machine->ram[i].range.end)
+            i++;
+        if (!host_map_ram(start, machine->ram[i].range.end))
+            return false;
+    }
+    return true;
+}
+
+static void create_vms(void)
+{
+    for (unsigned i = 0; i < machine->config.vm_count; i++) {
+        const struct config_vm *config = &machine->config.vms[i];
+        uint64_t left = memory_free_bytes();
+
+        for (unsigned v = 0; v < config->vcpu_count; v++)
+            if (!cores[config->cores[v]]->probe && !probe_create(cores[config->cores[v]]))
+                out_of_memory();
+        if (!vm_create(machine, i))
+            give_up("error",
+                    "tally.conf:%u: too little memory: vm %s needs %lu MiB%s, and the machine has "
+                    "%lu MiB left, not all of it in large enough pieces",
+                    config->line[VM_KEY_MEMORY], config->name,
+                    (config->memory + machine->files[i].disk.size) / MIB,
+                    config->disk ? " with its disk" : "", left / MIB);
+    }
+}
+
+/* A core with no guest, and if possible none on its sibling thread; or else the least crowded. */
+static struct core *choose_line_core(void)
+{
+    struct core *core, *other, *best = NULL;
+    unsigned lowest = 0;
+
+    for_each_core (core) {
+        unsigned load = core->vcpu_count * 2;
+
+        for_each_core (other)
+            load |= other->vcpu_count && other->place.physical_core == core->place.physical_core;
+        if (!best || load < lowest) {
+            best = core;
+            lowest = load;
+        }
+    }
+    return best;
+}
+
+static void prepare_core(struct core *core)
+{
+    struct text why_not = {0};
+
+    if (!backend->enable(core, &why_not))
+        give_up("fatal", "core %u: %s", core->number, why_not.chars);
+    for (unsigned i = 0; i < core->vcpu_count; i++)
+        guest_prepare(core->vcpus[i]);
+    pmu_init(&core->pmu, &core->cpu);
+    measure_start(core);
+    __atomic_add_fetch(&ready_cores, 1, __ATOMIC_RELEASE);
+}
+
+static NORETURN void other_core_main(struct core *core)
+{
+    lapic_enable();
+    prepare_core(core);
+    scheduler_run(core);
+}
+
+static void start_other_cores(void)
+{
+    for (unsigned i = 1; i < core_count; i++) {
+        if (!bringup_other_core(cores[i], other_core_main))
+            give_up("fatal", "core %u (APIC ID %u) does not start", i, cores[i]->apic_id);
+        while (__atomic_load_n(&ready_cores, __ATOMIC_ACQUIRE) <= i)
+            spin_pause();
+    }
+}
+
+static NORETURN void first_core_main(struct core *core)
+{
+    if (!lapic_init())
+        give_up("fatal", "the local APIC's timer does not run");
+    bringup_reset_others();
+    add_ram(RAM_FIRMWARE);
+    context_init(machine->config.mitigations);
+    create_vms();
+    prepare_core(core);
+    start_other_cores();
+    line_core = choose_line_core();
+    banner_send(machine);
+    control_start(&machine->config);
+    scheduler_run(core);
+}
+
+void hypervisor_start(const struct machine *found)
+{
+    machine = found;
+    clock_init(machine->tsc_khz);
+    add_ram(RAM_FREE);
+    if (!host_map_init(machine->trampoline) || !map_ram())
+        out_of_memory();
+    for (unsigned i = 0; i < machine->core_count; i++)
+        if (!core_create(machine->apic_ids[i], machine->core_nodes[i]))
+            out_of_memory();
+    bringup_install_trampoline(machine->trampoline);
+    bringup_this_core(cores[0], first_core_main);
+}

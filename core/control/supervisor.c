@@ -1,0 +1,286 @@
+/* Sees each VM from its start to its final report, and shares the line among the VMs. */
+#include "core/control/control.h"
+
+#include "arch/x86/guest/state.h"
+#include "core/measure.h"
+#include "drivers/clock.h"
+#include "telemetry/guest_text.h"
+#include "telemetry/line.h"
+
+/* An unfinished line, such as a prompt, goes out when the guest has been silent for this long. */
+#define PROMPT_DELAY_US 50000
+
+static struct watch {
+    uint64_t announced_starts;
+    unsigned logged_refusals;
+    uint32_t console_seen;
+    uint64_t console_quiet_at;
+
+    uint64_t report_number, skipped_reports, report_at;
+    bool report_wanted;
+    unsigned unsent_vcpus; /* of the report that is going out */
+    bool report_is_final;
+    struct text reported_state;
+
+    bool restart, fresh_disk;
+} watches[MAX_VMS];
+
+static uint64_t interval_ticks;
+static unsigned vm_count, next_speaker;
+static bool any_was_on;
+
+static struct watch *watch_of(const struct vm *vm)
+{
+    return &watches[vm->index];
+}
+
+void supervisor_init(const struct config *config)
+{
+    struct vm *vm;
+
+    interval_ticks = config->interval_ms * clock_khz();
+    vm_count = config->vm_count;
+    for_each_vm (vm) {
+        watch_of(vm)->report_at = NEVER;
+        if (vm->config->autostart)
+            supervisor_start(vm, true);
+    }
+}
+
+void supervisor_start(struct vm *vm, bool fresh_disk)
+{
+    struct watch *watch = watch_of(vm);
+    struct vcpu *vcpu;
+
+    for_each_vcpu (vcpu, vm)
+        work_call(vcpu->core, measure_reset_vcpu, vcpu);
+    watch->logged_refusals = 0;
+    watch->skipped_reports = 0;
+    watch->restart = false;
+    any_was_on = true;
+    vm_start(vm, fresh_disk);
+}
+
+void supervisor_stop(struct vm *vm)
+{
+    watch_of(vm)->restart = false;
+    vm_end(vm, VM_STOPPED, NULL, "on request");
+}
+
+void supervisor_restart(struct vm *vm, bool fresh_disk)
+{
+    supervisor_stop(vm);
+    watch_of(vm)->restart = true;
+    watch_of(vm)->fresh_disk = fresh_disk;
+}
+
+void supervisor_request_report(struct vm *vm)
+{
+    watch_of(vm)->report_wanted = true;
+}
+
+void supervisor_describe(const struct vm *vm, struct text *text)
+{
+    static const char *const outcomes[] = {"finished", "stopped", "failed"};
+    enum vm_state state = vm_state(vm);
+
+    if (state == VM_ENDED || (state == VM_OFF && vm->ending.length))
+        text_add(text, "%s: %s", outcomes[vm->outcome], vm->ending.chars);
+    else if (state == VM_OFF)
+        text_add(text, "not started");
+    else
+        text_add(text, state == VM_PAUSED ? "paused" : "running");
+}
+
+void supervisor_send_registers(struct vcpu *vcpu)
+{
+    struct guest_dump dump = {.vcpu = vcpu};
+
+    work_call(vcpu->core, guest_dump, &dump);
+    for (size_t i = 0; i < GUEST_DUMP_LINES && dump.lines[i].length; i++)
+        line_say("vm %s: vCPU %u: %s", vcpu->vm->config->name, vcpu->index, dump.lines[i].chars);
+}
+
+static void log_refusals(const struct vm *vm, struct watch *watch)
+{
+    static const char *const kinds[] = {
+        [REFUSED_RDMSR] = "refused a read of MSR",
+        [REFUSED_WRMSR] = "refused a write to MSR",
+        [REFUSED_PORT] = "no device at port",
+        [REFUSED_ADDRESS] = "no memory or device at",
+    };
+
+    while (watch->logged_refusals < __atomic_load_n(&vm->refusal_count, __ATOMIC_ACQUIRE)) {
+        const struct refusal *refusal = &vm->refusals[watch->logged_refusals++];
+
+        line_say("vm %s: %s 0x%lx (rip 0x%lx)%s", vm->config->name, kinds[refusal->kind],
+                 refusal->what, refusal->rip,
+                 watch->logged_refusals == MAX_REFUSALS ? "; no more of these are logged" : "");
+    }
+}
+
+/* Takes the snapshots now. The lines follow as the serial line has room. */
+static void begin_report(struct vm *vm, struct watch *watch, bool final)
+{
+    struct vcpu *vcpu;
+
+    text_clear(&watch->reported_state);
+    if (final || vm_state(vm) != VM_ENDED)
+        supervisor_describe(vm, &watch->reported_state);
+    else
+        text_add(&watch->reported_state, "running");
+    for_each_vcpu (vcpu, vm) {
+        work_call(vcpu->core, measure_publish, vcpu);
+        report_update_estimates(&vcpu->report);
+    }
+    watch->unsent_vcpus = vm->vcpu_count;
+    watch->report_is_final = final;
+    watch->report_wanted = false;
+}
+
+static void send_report_end(struct vm *vm, struct watch *watch)
+{
+    struct report_label label = {vm->config->name, watch->report_number++, 0,
+                                 vm->vcpus[0]->core->number};
+
+    if (vm->console_output.dropped)
+        report_send_line(&label, "DROPPED", "CONSOLE_BYTES", "%lu", vm->console_output.dropped);
+    if (watch->skipped_reports)
+        report_send_line(&label, "DROPPED", "REPORTS", "%lu", watch->skipped_reports);
+    report_send_line(&label, "STATE", "VM", "%s", watch->reported_state.chars);
+    if (watch->report_is_final)
+        vm_change_state(vm, VM_ENDED, VM_OFF);
+}
+
+static void send_report_part(struct vm *vm, struct watch *watch)
+{
+    const struct vcpu *vcpu = vm->vcpus[vm->vcpu_count - watch->unsent_vcpus--];
+
+    report_send(&vcpu->report, &(struct report_label){vm->config->name, watch->report_number,
+                                                      vcpu->index, vcpu->core->number});
+    if (!watch->unsent_vcpus)
+        send_report_end(vm, watch);
+}
+
+static void nothing(void *unused)
+{
+    (void)unused;
+}
+
+/* The guest's last words come first, then why it failed, then the final report. */
+static void watch_ending(struct vm *vm, struct watch *watch)
+{
+    struct vcpu *vcpu;
+
+    watch->report_at = NEVER;
+    if (watch->unsent_vcpus || ring_used(&vm->console_output))
+        return;
+    for_each_vcpu (vcpu, vm)
+        work_call(vcpu->core, nothing, NULL); /* a core that answers has left the guest */
+    if (ring_used(&vm->console_output))
+        return;
+    if (vm->outcome == VM_FAILED) {
+        line_say("vm %s: failed: %s", vm->config->name, vm->ending.chars);
+        if (vm->culprit)
+            supervisor_send_registers(vm->culprit);
+    }
+    begin_report(vm, watch, true);
+}
+
+static void watch_interval(const struct vm *vm, struct watch *watch, uint64_t now)
+{
+    if (now < watch->report_at)
+        return;
+    watch->report_at += interval_ticks;
+    if (watch->report_at <= now)
+        watch->report_at = now + interval_ticks;
+    /* Reports would tear up the screen of someone who is working in a guest. */
+    if (watch->unsent_vcpus || watch->report_wanted || console_attached())
+        watch->skipped_reports++;
+    else if (vm_state(vm) == VM_RUNNING)
+        watch->report_wanted = true;
+}
+
+static void announce_start(const struct vm *vm, struct watch *watch)
+{
+    if (watch->announced_starts == __atomic_load_n(&vm->starts, __ATOMIC_ACQUIRE))
+        return;
+    watch->announced_starts++;
+    watch->report_at = interval_ticks ? vm->started_at + interval_ticks : NEVER;
+    line_say("vm %s started", vm->config->name);
+}
+
+static bool watch_vm(struct vm *vm, uint64_t now)
+{
+    struct watch *watch = watch_of(vm);
+    enum vm_state state = vm_state(vm);
+
+    announce_start(vm, watch);
+    log_refusals(vm, watch);
+    watch_interval(vm, watch, now);
+    if (state == VM_ENDED)
+        watch_ending(vm, watch);
+    else if (watch->report_wanted && !watch->unsent_vcpus)
+        begin_report(vm, watch, false);
+    else if (state == VM_OFF && watch->restart && !watch->unsent_vcpus)
+        supervisor_start(vm, watch->fresh_disk);
+    return state == VM_ENDED || watch->unsent_vcpus || watch->restart;
+}
+
+bool supervisor_watch(uint64_t now)
+{
+    bool busy = false, any_is_on = false;
+    struct vm *vm;
+
+    for_each_vm (vm) {
+        busy |= watch_vm(vm, now);
+        any_is_on |= vm_state(vm) != VM_OFF || watch_of(vm)->restart;
+    }
+    if (any_was_on && !any_is_on)
+        line_say("all VMs have stopped");
+    any_was_on = any_is_on;
+    return busy;
+}
+
+static bool feed_console(struct vm *vm, struct watch *watch, uint64_t now)
+{
+    uint32_t written = __atomic_load_n(&vm->console_output.written, __ATOMIC_ACQUIRE);
+    bool attached = console_attached() == vm;
+
+    if (!ring_used(&vm->console_output))
+        return false;
+    announce_start(vm, watch);
+    if (written != watch->console_seen) {
+        watch->console_seen = written;
+        watch->console_quiet_at = now + clock_ticks_for_us(PROMPT_DELAY_US);
+    }
+    return guest_text_send(&vm->console_output, vm->config->name,
+                           attached || now >= watch->console_quiet_at || vm_state(vm) == VM_ENDED,
+                           attached);
+}
+
+/* The VMs take turns, each with one vCPU's part of a report and a piece of its console. */
+bool supervisor_feed_line(uint64_t now)
+{
+    for (unsigned i = 0; i < vm_count; i++) {
+        struct vm *vm = vms[next_speaker];
+        struct watch *watch = watch_of(vm);
+        bool reporting = watch->unsent_vcpus;
+
+        next_speaker = next_speaker + 1 < vm_count ? next_speaker + 1 : 0;
+        if (reporting)
+            send_report_part(vm, watch);
+        if (feed_console(vm, watch, now) || reporting)
+            return true;
+    }
+    return false;
+}
+
+uint64_t supervisor_next_report(void)
+{
+    uint64_t soonest = NEVER;
+
+    for (unsigned i = 0; i < vm_count; i++)
+        soonest = LESSER(soonest, watches[i].report_at);
+    return soonest;
+}

@@ -1,0 +1,49 @@
+#include "core/core.h"
+
+#include "arch/x86/host_map.h"
+#include "core/memory.h"
+#include "core/vcpu.h"
+#include "drivers/lapic.h"
+
+struct core *cores[MAX_CORES + 1];
+unsigned core_count;
+struct core *line_core;
+
+struct core *core_create(uint32_t apic_id, unsigned node)
+{
+    struct core *core = memory_allocate(sizeof(*core), node);
+
+    if (!core)
+        return NULL;
+    core->number = core_count;
+    core->apic_id = apic_id;
+    core->node = node;
+    core->timer_armed_for = NEVER;
+    core->stack = host_map_stack(CORE_STACK_BYTES, node);
+    core->fault_stack = host_map_stack(FAULT_STACK_BYTES, node);
+    cores[core_count++] = core;
+    return core->stack && core->fault_stack ? core : NULL;
+}
+
+void core_kick(const struct core *core)
+{
+    if (core != core_here())
+        lapic_send_kick(core->apic_id);
+}
+
+void core_summon(struct core *core)
+{
+    __atomic_store_n(&core->mail.summoned, true, __ATOMIC_SEQ_CST);
+    if (core != core_here())
+        lapic_send_kick(core->apic_id);
+    else if (core->running)
+        core->running->attention = true;
+}
+
+void core_set_timer(struct core *core, uint64_t deadline)
+{
+    if (deadline == core->timer_armed_for)
+        return;
+    core->timer_armed_for = deadline;
+    lapic_set_timer(deadline);
+}

@@ -1,0 +1,143 @@
+#include "core/scheduler.h"
+
+#include "arch/x86/guest/run.h"
+#include "arch/x86/instructions.h"
+#include "core/measure.h"
+#include "core/vm.h"
+#include "core/work.h"
+#include "drivers/clock.h"
+
+/* How long a vCPU keeps a core that another is waiting for. */
+#define TURN_US 4000
+
+static bool is_summoned(const struct core *core)
+{
+    return __atomic_load_n(&core->mail.summoned, __ATOMIC_RELAXED);
+}
+
+static bool must_reschedule(const struct core *core)
+{
+    return __atomic_load_n(&core->mail.reschedule, __ATOMIC_RELAXED);
+}
+
+bool scheduler_allows(const struct vcpu *vcpu, uint64_t now)
+{
+    const struct core *core = vcpu->core;
+
+    return vm_state(vcpu->vm) == VM_RUNNING && now < core->leave_at && !is_summoned(core) &&
+           !must_reschedule(core);
+}
+
+enum tally_exit scheduler_explain_interrupt(const struct vcpu *vcpu, uint64_t now)
+{
+    const struct core *core = vcpu->core;
+
+    if (now >= guest_deadline(vcpu))
+        return TALLY_EXIT_TIMER;
+    if (is_summoned(core) || now >= core->service_at)
+        return TALLY_EXIT_SERVICE;
+    if (now >= core->leave_at || must_reschedule(core))
+        return TALLY_EXIT_PREEMPT;
+    return core->timer_armed_for == NEVER ? TALLY_EXIT_TIMER : TALLY_EXIT_INTERRUPT;
+}
+
+static void serve(struct core *core)
+{
+    uint64_t line_due;
+
+    __atomic_store_n(&core->mail.summoned, false, __ATOMIC_SEQ_CST);
+    core->pmu.meter.self.count++;
+    work_do_pending(core);
+    line_due = core->serve ? core->serve() : NEVER;
+    if (tsc_read() >= core->fold_at)
+        measure_fold(core);
+    core->service_at = LESSER(line_due, core->fold_at);
+}
+
+/* A VM that is being loaded takes turns on its first core, like any other work of its own. */
+static bool is_ready(struct vcpu *vcpu, uint64_t now, uint64_t *wake_at)
+{
+    enum vm_state state = vm_state(vcpu->vm);
+
+    if (state != VM_RUNNING)
+        return state == VM_LOADING && vcpu->index == 0;
+    if (guest_is_ready(vcpu, now))
+        return true;
+    *wake_at = LESSER(*wake_at, guest_deadline(vcpu));
+    return false;
+}
+
+/* Round robin. Also sets `leave_at`: a vCPU with no rival gets no tick. */
+static struct vcpu *choose(struct core *core, uint64_t now)
+{
+    uint64_t ready = 0, later;
+
+    core->leave_at = core->service_at;
+    for (unsigned i = 0; i < core->vcpu_count; i++) {
+        struct vcpu *vcpu = core->vcpus[i];
+
+        if (!is_ready(vcpu, now, &core->leave_at)) {
+            vcpu->waiting_since = 0;
+            continue;
+        }
+        ready |= BIT(i);
+        if (!vcpu->waiting_since)
+            vcpu->waiting_since = now;
+    }
+    if (!ready)
+        return NULL;
+    if (ready != BIT(core->turn) && (!(ready & BIT(core->turn)) || now >= core->turn_ends_at)) {
+        later = ready & ~BITS(core->turn, 0);
+        core->turn = (unsigned)__builtin_ctzl(later ? later : ready);
+        core->turn_ends_at = now + clock_ticks_for_us(TURN_US);
+    }
+    if (ready != BIT(core->turn))
+        core->leave_at = LESSER(core->leave_at, core->turn_ends_at);
+    return core->vcpus[core->turn];
+}
+
+static void run(struct core *core, struct vcpu *vcpu, uint64_t now)
+{
+    vcpu->ledger.wait_tsc += now - vcpu->waiting_since;
+    vcpu->waiting_since = 0;
+    if (vm_state(vcpu->vm) == VM_LOADING) {
+        vm_load_step(vcpu->vm);
+        return;
+    }
+    core->running = vcpu;
+    meter_start(&core->pmu.meter, vcpu->split);
+    guest_run(vcpu);
+    meter_stop(&core->pmu.meter, vcpu->open_bucket);
+    core->running = NULL;
+}
+
+static void idle(struct core *core)
+{
+    struct meter *meter = &core->pmu.meter;
+
+    core_set_timer(core, core->leave_at);
+    meter_charge(meter, &meter->self);
+    interrupts_await();
+    meter_charge(meter, &meter->idle);
+}
+
+void scheduler_run(struct core *core)
+{
+    for (;;) {
+        struct vcpu *vcpu;
+        uint64_t now;
+
+        /* A kick that we are about to answer anyway would cost the next guest an exit. */
+        interrupts_take();
+        if (is_summoned(core) || tsc_read() >= core->service_at)
+            serve(core);
+        if (must_reschedule(core))
+            __atomic_store_n(&core->mail.reschedule, false, __ATOMIC_SEQ_CST);
+        now = tsc_read();
+        vcpu = choose(core, now);
+        if (vcpu)
+            run(core, vcpu, now);
+        else if (!is_summoned(core) && !must_reschedule(core))
+            idle(core);
+    }
+}

@@ -1,0 +1,48 @@
+/*
+ * The exit handlers that both back ends call. Those that return a bool leave it to the back end to
+ * step over the instruction, if true; if false, the guest has been given a fault.
+ */
+#pragma once
+
+#include "core/vm.h"
+
+/* Delivering #DB or #AC can raise it again for ever, and then not even an NMI gets through. */
+#define INTERCEPTED_EXCEPTIONS                                                                     \
+    (BIT(VECTOR_DEBUG) | BIT(VECTOR_ALIGNMENT) | BIT(VECTOR_MACHINE_CHECK))
+
+void exit_cpuid(struct vcpu *vcpu);
+void exit_hypercall(struct vcpu *vcpu);
+MUST_CHECK bool exit_msr_read(struct vcpu *vcpu);
+MUST_CHECK bool exit_msr_write(struct vcpu *vcpu);
+MUST_CHECK bool exit_xsetbv(struct vcpu *vcpu);
+MUST_CHECK bool exit_cr8(struct vcpu *vcpu, enum gpr gpr, bool write);
+void exit_port_read(struct vcpu *vcpu, uint16_t port, unsigned size);
+void exit_port_write(struct vcpu *vcpu, uint16_t port, unsigned size);
+
+/* Call this one after stepping over the HLT. */
+void exit_halt(struct vcpu *vcpu);
+
+/* These step over the instruction themselves when it is complete. */
+void exit_port_string(struct vcpu *vcpu, uint16_t port, unsigned size, bool in, unsigned length);
+void exit_mmio(struct vcpu *vcpu, gpa_t address, bool by_operand);
+
+/* Call this one after the host has taken the interrupt. */
+enum tally_exit exit_interrupt(struct vcpu *vcpu);
+
+void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code);
+
+/* For the files that share the work. */
+void guest_refuse(struct vcpu *vcpu, enum refusal_kind kind, uint64_t what);
+uint32_t guest_port_read(struct vcpu *vcpu, uint16_t port, unsigned size);
+void guest_port_write(struct vcpu *vcpu, uint16_t port, unsigned size, uint32_t value);
+
+/* Writes the low `size` bytes of a register as an instruction would. */
+static inline void gpr_write(uint64_t *gpr, unsigned size, uint64_t value)
+{
+    if (size == 1)
+        *(uint8_t *)gpr = (uint8_t)value;
+    else if (size == 2)
+        *(uint16_t *)gpr = (uint16_t)value;
+    else
+        *gpr = size == 4 ? (uint32_t)value : value;
+}

@@ -1,0 +1,18 @@
+/* The MSRs that a guest may use: an allow-list. Any other gets #GP. */
+#pragma once
+
+#include "core/vcpu.h"
+
+#define MTRR_DEFAULT_AT_START 0x806 /* on, and all is write-back */
+
+/* Those that need no exit, because the control block or the vCPU's context switches them. */
+struct direct_msr {
+    uint32_t number;
+    bool writable;
+};
+
+extern const struct direct_msr guest_direct_msrs[];
+extern const size_t guest_direct_msr_count;
+
+MUST_CHECK bool guest_msr_read(struct vcpu *vcpu, uint32_t msr, uint64_t *value);
+MUST_CHECK bool guest_msr_write(struct vcpu *vcpu, uint32_t msr, uint64_t value);

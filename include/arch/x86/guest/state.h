@@ -1,0 +1,41 @@
+/* A vCPU's registers, by way of its back end. Its context must be loaded. */
+#pragma once
+
+#include "arch/x86/backend.h"
+#include "arch/x86/guest/paging.h"
+
+#define DR6_AT_RESET    0xffff0ff0UL
+#define DR6_SINGLE_STEP BIT(14)
+
+/* Flat 32-bit protected mode at that privilege level, with no descriptor tables. */
+void guest_reset_flat(struct vcpu *vcpu, unsigned level);
+void guest_reset_at_kernel(struct vcpu *vcpu);
+
+/* Real mode, as after INIT and a start-up IPI. */
+void guest_reset_at_vector(struct vcpu *vcpu, uint8_t vector);
+
+unsigned guest_level(struct vcpu *vcpu);
+enum code_size guest_code_size(struct vcpu *vcpu);
+struct guest_paging guest_paging_state(struct vcpu *vcpu);
+
+/* As much of the instruction at RIP as is mapped. */
+struct instruction_bytes guest_fetch(struct vcpu *vcpu);
+
+/* Raises a fault. The error code is left out where the vector or the mode has none. */
+void guest_raise(struct vcpu *vcpu, enum vector vector, uint32_t error_code);
+
+/* After an instruction that we completed while RFLAGS had TF or RF set. */
+void guest_finish_flags(struct vcpu *vcpu);
+
+/* Delivers again what an exit cut short, as the back end reports it. */
+void guest_redeliver(struct vcpu *vcpu, uint32_t event, uint32_t error_code);
+
+#define GUEST_DUMP_LINES 8
+
+struct guest_dump {
+    struct vcpu *vcpu;
+    struct text lines[GUEST_DUMP_LINES];
+};
+
+/* Describes the registers and the last exits. For work_call(). */
+void guest_dump(void *dump);

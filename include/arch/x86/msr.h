@@ -1,0 +1,76 @@
+/* Model-specific registers, apart from the counters' and the back ends'. */
+#pragma once
+
+#include "core/lib/base.h"
+
+#define MSR_TSC               0x10
+#define MSR_PLATFORM_ID       0x17
+#define MSR_APIC_BASE         0x1b
+#define MSR_FEATURE_CONTROL   0x3a
+#define MSR_SPEC_CTRL         0x48
+#define MSR_PRED_CMD          0x49
+#define MSR_MICROCODE         0x8b
+#define MSR_PLATFORM_INFO     0xce
+#define MSR_MTRR_CAP          0xfe
+#define MSR_ARCH_CAPABILITIES 0x10a
+#define MSR_FLUSH_CMD         0x10b
+#define MSR_MISC_FEATURES     0x140
+#define MSR_SYSENTER_CS       0x174
+#define MSR_SYSENTER_ESP      0x175
+#define MSR_SYSENTER_EIP      0x176
+#define MSR_MISC_ENABLE       0x1a0
+#define MSR_DEBUGCTL          0x1d9
+#define MSR_MTRR_VARIABLE     0x200
+#define MSR_PAT               0x277
+#define MSR_MTRR_DEFAULT      0x2ff
+#define MSR_TSC_DEADLINE      0x6e0
+#define MSR_X2APIC_FIRST      0x800
+#define MSR_X2APIC_LAST       0x8ff
+#define MSR_XSS               0xda0
+#define MSR_EFER              0xc0000080
+#define MSR_STAR              0xc0000081
+#define MSR_LSTAR             0xc0000082
+#define MSR_CSTAR             0xc0000083
+#define MSR_SFMASK            0xc0000084
+#define MSR_FS_BASE           0xc0000100
+#define MSR_GS_BASE           0xc0000101
+#define MSR_KERNEL_GS_BASE    0xc0000102
+#define MSR_TSC_AUX           0xc0000103
+#define MSR_AMD_SYSCFG        0xc0010010
+#define MSR_AMD_HWCR          0xc0010015
+#define MSR_AMD_NB_CFG        0xc001001f
+#define MSR_AMD_INT_PENDING   0xc0010055
+#define MSR_AMD_DE_CFG        0xc0011029
+
+#define FEATURE_CONTROL_LOCKED BIT(0)
+#define FEATURE_CONTROL_VMX    BIT(2)
+#define DE_CFG_SERIAL_LFENCE   BIT(1)
+#define PAT_AT_RESET           0x0007040600070406UL
+
+/* These survive a fault and return false. They are in traps.asm; unit tests link their own. */
+MUST_CHECK bool msr_try_read(uint32_t msr, uint64_t *value);
+bool msr_try_write(uint32_t msr, uint64_t value);
+MUST_CHECK bool pmc_try_read(uint32_t index, uint64_t *value);
+
+static inline uint64_t msr_read(uint32_t msr)
+{
+    uint32_t low, high;
+
+    __asm__ volatile("rdmsr" : "=a"(low), "=d"(high) : "c"(msr));
+    return (uint64_t)high << 32 | low;
+}
+
+static inline void msr_write(uint32_t msr, uint64_t value)
+{
+    __asm__ volatile("wrmsr"
+                     :
+                     : "c"(msr), "a"((uint32_t)value), "d"((uint32_t)(value >> 32))
+                     : "memory");
+}
+
+static inline uint64_t msr_read_or(uint32_t msr, uint64_t otherwise)
+{
+    uint64_t value;
+
+    return msr_try_read(msr, &value) ? value : otherwise;
+}

@@ -1,0 +1,18 @@
+/* Builds four-level page tables: the host's, AMD's nested ones and Intel's EPT. */
+#pragma once
+
+#include "core/lib/base.h"
+
+struct page_table {
+    uint64_t *root;
+    uint64_t link_bits;    /* for entries that point to the next level */
+    uint64_t largest_page; /* in bytes */
+    unsigned node;         /* where new tables should lie */
+};
+
+/*
+ * Maps whole pages, each as large as both addresses allow. The range must not be mapped yet.
+ * False if there is no memory for a table.
+ */
+MUST_CHECK bool page_table_map(struct page_table *table, uint64_t address, hpa_t target,
+                               uint64_t size, uint64_t leaf_bits);

@@ -1,0 +1,66 @@
+/* The host's descriptor tables, exceptions and interrupts. */
+#pragma once
+
+#include "core/lib/base.h"
+
+enum vector {
+    VECTOR_DEBUG = 1,
+    VECTOR_NMI = 2,
+    VECTOR_BREAKPOINT = 3,
+    VECTOR_OVERFLOW = 4,
+    VECTOR_INVALID_OPCODE = 6,
+    VECTOR_DOUBLE_FAULT = 8,
+    VECTOR_GENERAL_PROTECTION = 13,
+    VECTOR_PAGE_FAULT = 14,
+    VECTOR_ALIGNMENT = 17,
+    VECTOR_MACHINE_CHECK = 18,
+    VECTOR_FIRST_INTERRUPT = 32,
+    VECTOR_TIMER = 0xf0,
+    VECTOR_KICK = 0xf1, /* from another core */
+    VECTOR_SPURIOUS = 0xff,
+    VECTOR_COUNT
+};
+
+#define HOST_CS 0x08
+#define HOST_DS 0x10
+#define HOST_TR 0x18
+
+struct PACKED table_pointer {
+    uint16_t limit;
+    uint64_t base;
+};
+
+struct PACKED tss {
+    uint32_t reserved0;
+    uint64_t level_stacks[3], reserved1, interrupt_stacks[7], reserved2;
+    uint16_t reserved3, io_map;
+};
+
+/* One for each core. */
+struct descriptors {
+    uint64_t gdt[5];
+    struct tss tss;
+};
+
+/* Loads the GDT, TSS and IDT. A double fault gets `fault_stack`, since the usual one may be full.
+ */
+void descriptors_load(struct descriptors *descriptors, void *fault_stack);
+const void *descriptors_idt(void);
+
+/* The GDT is per core, and the hardware switches it on every exit: it tells us where we are. */
+static inline struct descriptors *descriptors_here(void)
+{
+    struct table_pointer gdt;
+
+    __asm__("sgdt %0" : "=m"(gdt));
+    return (struct descriptors *)gdt.base;
+}
+
+/* What traps.asm pushes. */
+struct trap_frame {
+    uint64_t rbp, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax;
+    uint64_t vector, error_code;
+    uint64_t rip, cs, rflags, rsp, ss;
+};
+
+void trap_handle(struct trap_frame *frame);

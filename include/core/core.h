@@ -1,0 +1,74 @@
+/* A logical processor. Cores are numbered from 0, the one that we booted on, then by APIC ID. */
+#pragma once
+
+#include "arch/x86/traps.h"
+#include "core/lib/config.h"
+#include "pmu/pmu.h"
+#include "telemetry/report.h"
+
+#define CORE_STACK_BYTES  (32 * KIB)
+#define FAULT_STACK_BYTES (8 * KIB)
+
+struct vcpu;
+struct work;
+
+struct core {
+    /* The back end's: the host's state while a guest runs. */
+    uint8_t control_pages[2][PAGE_BYTES];
+    const struct vcpu *selected;
+
+    struct pmu pmu;
+    struct descriptors descriptors;
+    void *stack, *fault_stack;
+    unsigned number, node;
+    uint32_t apic_id;
+    struct cpu_model cpu;
+    struct cpu_place place;
+    uint64_t stray_nmis;
+
+    /* The scheduler's. Times are the TSC's. */
+    unsigned vcpu_count, turn;
+    struct vcpu *vcpus[MAX_VMS];
+    struct vcpu *running; /* in its run loop */
+    struct vcpu *loaded;  /* whose vector registers and MSRs the core holds */
+    uint64_t turn_ends_at;
+    uint64_t leave_at; /* when the running vCPU must give the core up */
+    uint64_t service_at, timer_armed_for;
+    uint64_t (*serve)(void); /* the line's work, on its core; returns when it is next due */
+
+    /* The measurement's. */
+    struct vcpu *probe;
+    struct bucket first_reading;
+    uint64_t fold_at;
+    struct report_core_totals totals;
+
+    /* What other cores write. */
+    struct {
+        struct work *work;
+        bool summoned;   /* for SELF work */
+        bool reschedule; /* a vCPU that is not running may have become ready */
+    } mail ALIGNED(CACHE_LINE_BYTES);
+};
+
+extern struct core *cores[MAX_CORES + 1]; /* NULL after the last */
+extern unsigned core_count;
+extern struct core *line_core; /* the one that serves the serial line */
+
+#define for_each_core(each)                                                                        \
+    for (struct core *const *each##_at = cores; ((each) = *each##_at); each##_at++)
+
+/* NULL if memory has run out. */
+struct core *core_create(uint32_t apic_id, unsigned node);
+
+static inline struct core *core_here(void)
+{
+    return CONTAINER_OF(descriptors_here(), struct core, descriptors);
+}
+
+/* Interrupts the core's guest or its halt, unless it is this core. */
+void core_kick(const struct core *core);
+
+/* Makes the core leave its guest and do its SELF work. */
+void core_summon(struct core *core);
+
+void core_set_timer(struct core *core, uint64_t deadline);

@@ -1,0 +1,29 @@
+/* Ties a core's counters to its vCPUs' totals. Each function runs on the core that it is given. */
+#pragma once
+
+#include "core/vcpu.h"
+
+/* Gives the default events their counters, and measures what the stubs add to them. */
+void measure_start(struct core *core);
+
+/* Empties the buckets into the totals. It is due again at `core->fold_at`. */
+void measure_fold(struct core *core);
+
+/* These take a vCPU or a core as work_call() passes it. */
+void measure_publish(void *vcpu); /* into its `report` */
+void measure_reset_vcpu(void *vcpu);
+void measure_reset_core(void *core); /* and its vCPUs */
+
+/* In TSC ticks. The four parts add up to the elapsed time, which is measured by itself. */
+struct core_times {
+    struct core *core;
+    uint64_t elapsed, guest, hypervisor, interrupt, idle;
+    bool guest_is_split;
+    uint64_t guest_user;
+    uint64_t waits[MAX_VMS]; /* of the core's vCPUs */
+};
+
+void measure_times(void *times);
+
+/* Why a default event is not being counted on that core, or NULL. */
+const char *measure_why_unavailable(const struct core *core, enum default_event event);

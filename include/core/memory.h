@@ -1,0 +1,24 @@
+/*
+ * Hands out the machine's RAM. Start-up takes all that will ever be needed, on one core at a time,
+ * and nothing is given back: a VM keeps its memory from one run to the next.
+ */
+#pragma once
+
+#include "core/lib/base.h"
+
+struct memory_range {
+    hpa_t start, end;
+    unsigned node; /* NUMA */
+};
+
+void memory_add(struct memory_range range);
+uint64_t memory_free_bytes(void);
+
+/* Not zeroed. From that node if it can, from another if it must; 0 if neither. */
+hpa_t memory_take(uint64_t size, uint64_t alignment, unsigned node);
+
+/* The most that memory_take() could give from this very node, in one aligned piece. */
+uint64_t memory_largest(uint64_t alignment, unsigned node);
+
+/* Zeroed whole pages, at their physical address, or NULL. */
+void *memory_allocate(size_t size, unsigned node);

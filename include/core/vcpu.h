@@ -1,0 +1,89 @@
+/* A virtual CPU. It never leaves its core, and only that core touches it, `mail` apart. */
+#pragma once
+
+#include "arch/x86/guest/context.h"
+#include "arch/x86/guest/cpuid.h"
+#include "arch/x86/guest/decode.h"
+#include "arch/x86/vdev/vlapic.h"
+#include "core/core.h"
+#include "core/work.h"
+
+#define REMEMBERED_EXITS 8
+#define VARIABLE_MTRRS   8
+
+enum vcpu_activity {
+    VCPU_ACTIVE,
+    VCPU_HALTED,
+    VCPU_AWAITS_STARTUP
+};
+
+enum vcpu_request {
+    REQUEST_INIT = 1,
+    REQUEST_STARTUP = 2,
+    REQUEST_NMI = 4,
+    REQUEST_CONSOLE_INPUT = 8,
+    REQUEST_RESUMED = 16,
+};
+
+/* Where it will begin, if it has not begun yet. */
+enum vcpu_start {
+    START_NONE,
+    START_AT_KERNEL,
+    START_AT_VECTOR
+};
+
+/* The part that a new run of the VM clears. */
+struct vcpu_life {
+    enum vcpu_activity activity;
+    enum vcpu_start start;
+    unsigned halt_blocks; /* what was blocked when it halted */
+    unsigned windows;     /* what it should exit for as soon as that is no longer blocked */
+    bool nmi_pending, eoi_offered;
+    uint64_t retry_at; /* when to look at a blocked NMI again */
+
+    uint64_t clock_msr, eoi_msr; /* the paravirtual ones */
+    volatile uint8_t *eoi_flag;
+    uint64_t mtrr_default, mtrrs[2 * VARIABLE_MTRRS];
+
+    uint32_t exit_count;
+    uint8_t last_reasons[REMEMBERED_EXITS];
+    uint64_t last_rips[REMEMBERED_EXITS];
+};
+
+struct vcpu {
+    uint8_t control_block[PAGE_BYTES]; /* the back end's; first, so that one pointer serves both */
+
+    uint64_t gprs[GPR_COUNT]; /* RSP lies in the control block */
+    struct meter *meter;
+    struct bucket *open_bucket; /* the last exit's, which pays until the next entry */
+    bool launched;
+    volatile bool attention; /* something must be looked at before the next entry */
+    struct vcpu_life life;
+    struct ledger ledger;
+
+    struct vm *vm;
+    struct core *core;
+    unsigned index;
+    unsigned tlb_tag; /* unique on its core, and not 0 */
+    bool split;       /* its exits read the counters */
+    uint64_t waiting_since;
+
+    struct cpuid_table cpuid;
+    struct guest_context context;
+    struct report_totals totals;
+    struct report report;
+
+    struct {
+        uint32_t requests;
+        uint8_t startup_vector;
+        struct work flush;
+    } mail ALIGNED(CACHE_LINE_BYTES);
+    struct vlapic lapic;
+};
+
+/* NULL if memory has run out. */
+struct vcpu *vcpu_create(struct vm *vm, unsigned index, struct core *core);
+
+/* Any core may call these. The first makes the vCPU look at its interrupts and its VM's state. */
+void vcpu_poke(struct vcpu *vcpu);
+void vcpu_request(struct vcpu *vcpu, enum vcpu_request request);

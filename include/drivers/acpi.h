@@ -1,0 +1,16 @@
+/* The machine's ACPI tables. Read them while the firmware's identity map is in use. */
+#pragma once
+
+#include "core/memory.h"
+
+/* `rsdp` may be NULL; then every table is absent. */
+void acpi_init(const void *rsdp);
+
+/* The APIC IDs of the enabled cores. Returns how many there are, even beyond `capacity`. */
+unsigned acpi_list_cores(uint32_t *apic_ids, unsigned capacity);
+
+/* NUMA nodes are the SRAT's proximity domains, and 0 without one. */
+unsigned acpi_core_node(uint32_t apic_id);
+
+/* The first part of the range that lies in one node. */
+struct memory_range acpi_memory_node(hpa_t start, hpa_t end);

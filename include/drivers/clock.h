@@ -1,0 +1,14 @@
+/* Time, which the hypervisor keeps in TSC ticks. */
+#pragma once
+
+#include "core/lib/base.h"
+
+void clock_init(uint32_t tsc_khz);
+uint32_t clock_khz(void);
+
+/* Multiplies and shifts, so the exit path can use them. Good for a month. */
+uint64_t clock_ticks_for_us(uint64_t microseconds);
+uint64_t clock_after_us(uint64_t microseconds);
+
+void clock_delay_us(uint64_t microseconds);
+uint64_t clock_ticks_to_us(uint64_t ticks);

@@ -1,0 +1,22 @@
+/* The real local APIC, in whichever mode the firmware left it, or x2APIC mode if there is one. */
+#pragma once
+
+#include "core/lib/base.h"
+
+/* Once, on the first core. False if the APIC cannot be mapped or its timer does not run. */
+MUST_CHECK bool lapic_init(void);
+
+/* On each of the other cores. */
+void lapic_enable(void);
+
+/* Such as "x2APIC with a TSC-deadline timer". */
+const char *lapic_describe(void);
+
+void lapic_end_interrupt(void);
+
+/* Raises VECTOR_TIMER at that TSC time, or earlier if it is far off. */
+void lapic_set_timer(uint64_t deadline);
+
+void lapic_send_kick(uint32_t apic_id);
+void lapic_send_init(uint32_t apic_id);
+void lapic_send_startup(uint32_t apic_id, hpa_t page);
