@@ -164,7 +164,7 @@ static void report_exact(const char *name, workload *work)
     putchar('\n');
 }
 
-/* Touches a line in each page, or after every page, the next line, so as to use all of a cache. */
+/* A stride of a page and a line needs a new translation each time, yet uses all of a cache. */
 static void walk(uint64_t size, char *memory)
 {
     for (uint64_t step = 0; step < 64 * KIB; step++)
@@ -212,7 +212,7 @@ static void report_samples(void)
         uint64_t start = __rdtsc();                                                                \
         __asm__ volatile(".rept 1000;" instruction "; .endr" : : "c"(counter) : "rax", "rdx");     \
         uint64_t ticks = __rdtsc() - start;                                                        \
-        result = ticks < result ? ticks : result;                                                  \
+        (result) = ticks < (result) ? ticks : (result);                                            \
     }
 
 static void report_rdpmc(void)

@@ -58,7 +58,8 @@ void counting_resume(struct vcpu *vcpu)
         pmu->interrupt_pending = false;
         signal_overflow(vcpu);
     }
-    vcpu->allowance = std::min<uint64_t>(pmu_headroom(pmu, vcpu->core.context), INT64_MAX);
+    uint64_t headroom = pmu_headroom(pmu, vcpu->core.context);
+    vcpu->allowance = static_cast<int64_t>(std::min<uint64_t>(headroom, INT64_MAX));
 }
 
 static uint64_t string_register(BX_CPU_C *cpu, bxInstruction_c *instruction, unsigned number)

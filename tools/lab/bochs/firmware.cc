@@ -65,7 +65,8 @@ struct call_handler : BX_CPU_C {
             get_reg64(BX_64BIT_REG_R8) % PAGE_BYTES)
             return false;
         read(input, &header, sizeof header);
-        if (header.type != SECTION_GUIDED || memcmp(header.guid, lzma_guid, sizeof lzma_guid) ||
+        if (header.type != SECTION_GUIDED ||
+            memcmp(header.guid, lzma_guid, sizeof lzma_guid) != 0 ||
             header.data_offset >= header.size)
             return false;
         std::vector<uint8_t> packed(header.size - header.data_offset);

@@ -10,18 +10,18 @@ class bxInstruction_c;
 /* False until a counter first runs, so that firmware boots at full speed. */
 extern bool lab_awake;
 
-void lab_initialize(unsigned cpu);
-void lab_reset(unsigned cpu, unsigned type);
+void lab_initialize(unsigned index);
+void lab_reset(unsigned index, unsigned type);
 void lab_decoded(bxInstruction_c *instruction, const Bit8u *bytes, bool is32, bool is64);
-void lab_before(unsigned cpu, bxInstruction_c *instruction);
-void lab_after(unsigned cpu, bxInstruction_c *instruction);
-void lab_abandon(unsigned cpu);
-void lab_interrupt(unsigned cpu);
-void lab_access(unsigned cpu, bx_address linear, bx_phy_address physical, unsigned kind);
-void lab_clflush(unsigned cpu, bx_phy_address physical);
-void lab_cache_control(unsigned cpu);
-void lab_tlb_control(unsigned cpu, unsigned what, bx_address address);
-void lab_vmexit(unsigned cpu, Bit32u reason);
+void lab_before(unsigned index, bxInstruction_c *instruction);
+void lab_after(unsigned index, bxInstruction_c *instruction);
+void lab_abandon(unsigned index);
+void lab_interrupt(unsigned index);
+void lab_access(unsigned index, bx_address linear, bx_phy_address physical, unsigned kind);
+void lab_clflush(unsigned index, bx_phy_address physical);
+void lab_cache_control(unsigned index);
+void lab_tlb_control(unsigned index, unsigned what, bx_address address);
+void lab_vmexit(unsigned index, Bit32u reason);
 
 #define LAB_IF_AWAKE(call) (lab_awake ? (call) : (void)0)
 

@@ -53,7 +53,7 @@ void lab_initialize(unsigned index)
 }
 
 /* INIT comes here too, but only a reset of the whole machine reaches the first core. */
-void lab_reset(unsigned index, unsigned)
+void lab_reset(unsigned index, unsigned /* type */)
 {
     static bool powered_on;
     BX_CPU_C *cpu = vcpus[index]->cpu;

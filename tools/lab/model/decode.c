@@ -212,7 +212,9 @@ static char letter_of(const struct parser *parser)
         letter = escape_letter(parser);
     else
         letter = plain_map[parser->opcode >> 4][parser->opcode & 0xf];
-    return letter == 'g' ? group_letter(parser) : letter;
+    if (letter == 'g')
+        return group_letter(parser);
+    return letter;
 }
 
 static unsigned traits_of(const struct parser *parser)
