@@ -20,7 +20,7 @@ $(GUESTS)/entry-%.o: tests/guests/bare/entry.asm tests/guests/x86.inc | $(PACKAG
 	$(GUEST_NASM) -f elf64 -DFORMAT_$* $< -o $@
 
 $(GUESTS)/bare-%.elf64: $(GUESTS)/entry-%.o $(BARE_SOURCES) tests/guests/bare/bare.lds \
-		$(wildcard tests/guests/bare/*.h) $(wildcard include/core/lib/*.h)
+		$(wildcard tests/guests/bare/*.h) $(HEADERS)
 	$(CC) $(BARE_CFLAGS) -nostdlib -static -no-pie -T tests/guests/bare/bare.lds \
 		-Wl,-n,-z,noexecstack,--build-id=none,--no-warn-rwx-segments $< $(BARE_SOURCES) -o $@
 

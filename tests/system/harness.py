@@ -5,6 +5,7 @@ import functools
 import os
 import re
 import select
+import signal
 import socket
 import subprocess
 import tempfile
@@ -24,7 +25,7 @@ CLEAN, GUEST_FAILED, BAD_INPUT, MACHINE_FAILED, TIMED_OUT = 0, 1, 2, 3, 124
 LEAVE_CONSOLE = "\x1d"
 
 # These only end hangs: each is many times what a busy machine needs.
-BOOT_SECONDS = 180
+BOOT_SECONDS = 120
 LINUX_SECONDS = 600
 SETUP_SECONDS = 3600
 
@@ -148,7 +149,15 @@ class Session(Stream):
         self.process.stdin.write(keys.encode())
         self.process.stdin.flush()
 
+    def stop_guest(self):
+        """The machine stays on after the user has stopped its last VM, until Ctrl-C."""
+        self.send("vm stop guest\r")
+        self.expect("tally: all VMs have stopped")
+        self.process.send_signal(signal.SIGINT)
+        return self.finish()
+
     def finish(self):
+        self.process.stdin.close()
         while self.read_more():
             continue
         status = self.process.wait(BOOT_SECONDS)

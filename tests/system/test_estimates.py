@@ -33,8 +33,7 @@ def watched_run(machine):
         session.expect(r"telem\.2>STATE")
         session.send("report\r")
         session.expect(r"telem\.5>STATE")
-        session.send("vm stop guest\r")
-        return session.finish().ended_with(harness.CLEAN)
+        return session.stop_guest()
 
 
 @pytest.mark.quick

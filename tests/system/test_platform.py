@@ -80,9 +80,13 @@ def test_acpi_power_off_is_a_clean_stop(machine):
 
 @pytest.mark.parametrize("mode, base", [("xapic", 0xfee00900), ("x2apic", 0xfee00d00)])
 def test_the_apic_holds_an_interrupt_until_the_guest_can_take_it(seen, mode, base):
-    assert (seen[f"{mode}.base"], seen[f"{mode}.id"], seen[f"{mode}.cr8"]) == (base, 0, 5)
+    assert (seen[f"{mode}.base"], seen[f"{mode}.id"]) == (base, 0)
     assert seen[f"{mode}.ipis_at_high_priority"] == seen[f"{mode}.ipis_with_interrupts_off"] == 0
     assert seen[f"{mode}.ipis"] == 1
+
+
+def test_cr8_mirrors_the_apics_priority(seen):
+    assert seen["xapic.cr8"] == seen["x2apic.cr8"] == 5
 
 
 @pytest.mark.parametrize("mode", ["xapic", "x2apic"])

@@ -60,6 +60,5 @@ def test_a_report_comes_on_request(machine):
         session.expect("vm guest started")
         session.send("report\r")
         session.expect(r"telem\.0>STATE")
-        session.send("vm stop guest\r")
-        run = session.finish().ended_with(harness.CLEAN)
+        run = session.stop_guest()
     assert [each.state for each in run.reports()] == ["running", "stopped: on request"]

@@ -72,7 +72,7 @@ SCENARIO(strings)
     receive_eight((uint64_t)edge - 4);
     say("received=%.*s", 10, (const char *)edge - 5);
     say_outcome("unmapped", attempt(receive_eight, UNMAPPED));
-    say_number("cr2", READ_REGISTER(cr2));
+    say_number("cr2", cr2_read());
 }
 
 SCENARIO(ports)

@@ -1,7 +1,7 @@
-/* Single instructions, and the names of what they touch. */
+/* More single instructions, and the names of what they touch. */
 #pragma once
 
-#include "core/lib/base.h"
+#include "arch/x86/instructions.h"
 
 #define CPUID_FEATURES   1
 #define CPUID_STRUCTURED 7
@@ -17,15 +17,8 @@
 #define CR4_VMXE    BIT(13)
 #define CR4_OSXSAVE BIT(18)
 
-/* For control and debug registers. */
-#define READ_REGISTER(name)                                                                        \
-    ({                                                                                             \
-        uint64_t value_;                                                                           \
-        __asm__ volatile("mov %%" #name ", %0" : "=r"(value_));                                    \
-        value_;                                                                                    \
-    })
-#define WRITE_REGISTER(name, value)                                                                \
-    __asm__ volatile("mov %0, %%" #name : : "r"((uint64_t)(value)) : "memory")
+REGISTER_ACCESSORS(cr8)
+REGISTER_ACCESSORS(dr7)
 
 struct cpuid {
     uint32_t eax, ebx, ecx, edx;
@@ -59,27 +52,9 @@ static inline void msr_write(uint32_t msr, uint64_t value)
     __asm__ volatile("wrmsr" : : "c"(msr), "a"((uint32_t)value), "d"(value >> 32) : "memory");
 }
 
-static inline uint8_t port_read(uint16_t port)
-{
-    uint8_t value;
-
-    __asm__ volatile("inb %1, %0" : "=a"(value) : "d"(port));
-    return value;
-}
-
-static inline void port_write(uint16_t port, uint8_t value)
-{
-    __asm__ volatile("outb %0, %1" : : "a"(value), "d"(port));
-}
-
 static inline void port_write16(uint16_t port, uint16_t value)
 {
     __asm__ volatile("outw %0, %1" : : "a"(value), "d"(port));
-}
-
-static inline uint64_t tsc_read(void)
-{
-    return __builtin_ia32_rdtsc();
 }
 
 static inline void idt_load(const void *base, uint16_t limit)
@@ -87,17 +62,6 @@ static inline void idt_load(const void *base, uint16_t limit)
     struct table_pointer pointer = {limit, base};
 
     __asm__ volatile("lidt %0" : : "m"(pointer) : "memory");
-}
-
-/* Interrupts are off, except inside these two. */
-static inline void interrupts_take_pending(void)
-{
-    __asm__ volatile("sti; nop; cli" : : : "memory");
-}
-
-static inline void interrupts_wait(void)
-{
-    __asm__ volatile("sti; hlt; cli" : : : "memory");
 }
 
 /* The first 4 GiB are mapped one to one. */

@@ -37,10 +37,10 @@ static void try_debug_trap(const char *key, void (*action)(uint64_t), uint64_t a
 {
     struct trap trap;
 
-    WRITE_REGISTER(dr6, DR6_CLEAR);
+    dr6_write(DR6_CLEAR);
     trap = attempt(action, argument);
     say_outcome(key, trap);
-    say("%s_dr6=%lu", key, READ_REGISTER(dr6));
+    say("%s_dr6=%lu", key, dr6_read());
     say("%s_overshoot=%ld", key, (int64_t)(trap.rip - expected_rip));
 }
 
@@ -48,10 +48,10 @@ SCENARIO(debug)
 {
     try_debug_trap("step", do_step, FLAGS_TF);
     try_debug_trap("step_over_exit", do_step_over_exit, FLAGS_TF);
-    WRITE_REGISTER(dr1, watched);
-    WRITE_REGISTER(dr7, DR7_ENABLE_1 | DR7_WRITES_FOR_1);
+    dr1_write((uint64_t)watched);
+    dr7_write(DR7_ENABLE_1 | DR7_WRITES_FOR_1);
     try_debug_trap("watch", do_write_watched, 1);
-    WRITE_REGISTER(dr7, 0);
+    dr7_write(0);
 }
 
 static void do_misaligned_read(uint64_t flag)
@@ -64,6 +64,6 @@ static void do_misaligned_read(uint64_t flag)
 
 SCENARIO(alignment)
 {
-    WRITE_REGISTER(cr0, READ_REGISTER(cr0) | CR0_AM);
+    cr0_write(cr0_read() | CR0_AM);
     say_outcome("misaligned", attempt_in_ring3(do_misaligned_read, FLAGS_AC));
 }

@@ -12,12 +12,12 @@ static void try_self_ipi(void)
     interrupt_counts[VECTOR_IPI] = 0;
     apic_write(APIC_PRIORITY, VECTOR_IPI);
     apic_write(APIC_COMMAND, APIC_TO_SELF | VECTOR_IPI);
-    interrupts_take_pending();
+    interrupts_take();
     say_number("ipis_at_high_priority", interrupt_counts[VECTOR_IPI]);
-    say_number("cr8", READ_REGISTER(cr8));
-    WRITE_REGISTER(cr8, 0);
+    say_number("cr8", cr8_read());
+    cr8_write(0);
     say_number("ipis_with_interrupts_off", interrupt_counts[VECTOR_IPI]);
-    interrupts_take_pending();
+    interrupts_take();
     say_number("ipis", interrupt_counts[VECTOR_IPI]);
 }
 
@@ -46,7 +46,7 @@ static void try_apic(void)
     say_number("count_afterwards", apic_read(APIC_TIMER_CURRENT));
     say_number("periods_took", timer_wait(APIC_TIMER_PERIODIC, TIMER_TICKS / PERIODS, PERIODS));
     apic_write(APIC_TIMER_INITIAL, 0);
-    interrupts_take_pending();
+    interrupts_take();
     say_number("deadline_took", timer_wait(APIC_TIMER_DEADLINE, TIMER_TICKS, 1));
     say_number("deadline_afterwards", msr_read(MSR_TSC_DEADLINE));
 }

@@ -87,18 +87,13 @@ static void do_rdpmc(uint64_t index)
 
 SCENARIO(rdpmc)
 {
-    WRITE_REGISTER(cr4, READ_REGISTER(cr4) | CR4_PCE);
+    cr4_write(cr4_read() | CR4_PCE);
     say_outcome("ring0_general", attempt(do_rdpmc, 0));
     say_outcome("ring0_fixed", attempt(do_rdpmc, RDPMC_FIXED));
     say_outcome("ring0_invalid", attempt(do_rdpmc, UINT16_MAX));
     say_outcome("ring3_general", attempt_in_ring3(do_rdpmc, 0));
     say_outcome("ring3_fixed", attempt_in_ring3(do_rdpmc, RDPMC_FIXED));
     say_outcome("ring3_invalid", attempt_in_ring3(do_rdpmc, UINT16_MAX));
-}
-
-static void do_xsetbv(uint64_t xcr0)
-{
-    __asm__ volatile("xsetbv" : : "a"(xcr0), "c"(0), "d"(0));
 }
 
 static void do_xsaves(uint64_t components)
@@ -139,9 +134,9 @@ SCENARIO(optional)
     bool xsave = cpuid(CPUID_FEATURES, 0).ecx & HAS_XSAVE;
 
     if (xsave)
-        WRITE_REGISTER(cr4, READ_REGISTER(cr4) | CR4_OSXSAVE);
-    try_if_shown("xsetbv", xsave, do_xsetbv, XCR0_X87 | XCR0_SSE);
-    try_if_shown("bad_xsetbv", xsave, do_xsetbv, XCR0_SSE);
+        cr4_write(cr4_read() | CR4_OSXSAVE);
+    try_if_shown("xsetbv", xsave, xcr0_write, XCR0_X87 | XCR0_SSE);
+    try_if_shown("bad_xsetbv", xsave, xcr0_write, XCR0_SSE);
     try_if_shown("xsaves", cpuid(CPUID_XSAVE, 1).eax & HAS_XSAVES, do_xsaves, XCR0_X87);
     try_if_shown("invpcid", cpuid(CPUID_STRUCTURED, 0).ebx & HAS_INVPCID, do_invpcid, INVPCID_ALL);
     try_if_shown("rdtscp", cpuid(CPUID_EXTENDED, 0).edx & HAS_RDTSCP, do_rdtscp, number);
@@ -168,7 +163,7 @@ SCENARIO(nest)
     say_outcome("vmrun", attempt(do_vmrun, 0));
     say_outcome("vmsave", attempt(do_vmsave, 0));
     say_outcome("vmxon", attempt(do_vmxon, 0));
-    say_number("vmxe", READ_REGISTER(cr4) & CR4_VMXE);
+    say_number("vmxe", cr4_read() & CR4_VMXE);
 }
 
 SCENARIO(hypercall)

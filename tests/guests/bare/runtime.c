@@ -53,8 +53,7 @@ void say_number(const char *key, uint64_t value)
 void guest_exit(uint8_t value)
 {
     port_write(PORT_EXIT, value);
-    for (;;)
-        __asm__ volatile("cli; hlt");
+    halt_forever();
 }
 
 void guest_fail(const char *format, ...)

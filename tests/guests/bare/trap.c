@@ -103,5 +103,5 @@ void say_outcome(const char *key, struct trap trap)
 void interrupt_await(uint8_t vector, uint64_t count)
 {
     while (interrupt_counts[vector] < count)
-        interrupts_wait();
+        interrupts_await();
 }

@@ -21,7 +21,7 @@ static void area_map_in_small_pages(void)
     for (size_t table = 0; table < AREA_BYTES / LARGE_PAGE_BYTES; table++)
         page_directories[AREA_START / LARGE_PAGE_BYTES + table] =
             (uint64_t)&entries[table * ENTRIES_PER_TABLE] | PAGE_WRITABLE;
-    WRITE_REGISTER(cr3, READ_REGISTER(cr3));
+    cr3_write(cr3_read());
 }
 
 /* Reads all over `number` KiB: a power of two, up to 64 MiB. The guest needs 80 MiB. */

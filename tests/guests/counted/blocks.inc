@@ -46,8 +46,8 @@ block "prefixed"
     plain mov edx, PORT_UART_SCRATCH
     exits es a32 out dx, al
     exits mov r9d, [ds:r15d + APIC_VERSION]
-    exits mov r9, cr8
-    exits mov cr8, r9
+    plain xor r9d, r9d
+    exits mov cr8, r9 ; not a read, which QEMU does not intercept
 end_block
 
 ; The pages are mapped at SCATTERED in the opposite order, with nothing after the third.

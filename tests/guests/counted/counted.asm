@@ -109,7 +109,7 @@ long_mode:
     switch_to KERNEL_CS, own_segments, KERNEL_DS, kernel_stack, FLAGS_FIXED
 own_segments:
     reads lidt [idt_pointer]
-    updates ltr [tss_selector] ; it marks the descriptor busy
+    reads ltr [tss_selector] ; marking the descriptor busy is an implicit access, and no store
     plain mov r15d, APIC
     exits mov dword [r15 + APIC_SPURIOUS], APIC_ENABLED
     exits mov dword [r15 + APIC_TIMER_DIVIDER], APIC_DIVIDE_BY_1
