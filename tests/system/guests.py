@@ -30,7 +30,7 @@ class Counted:
     def args(self):
         runs = [self.runs.get(block, 0) for block in self.ledger()]
         module = file_of(struct.pack(f"<{len(runs)}I", *runs))
-        return "--kernel", COUNTED, "--initrd", module, "--memory", "16M"
+        return "--kernel", COUNTED, "--initrd", module, "--memory", "4M"
 
     @property
     def truth(self):

@@ -7,7 +7,7 @@ import report
 
 COUNTER_RANGE = 2**48
 # Odd, so that a total which has lost a wrap is no multiple of it.
-CYCLE_SCALE = 2**26 + 1
+CYCLE_SCALE = 2**23 + 1
 
 
 def walk(machine, kib):
@@ -53,8 +53,10 @@ def test_every_report_of_a_running_guest_adds_up(machine):
 
 
 def test_wrapping_counters_and_huge_totals_lose_nothing(machine):
-    guest = guests.Counted(long_stretch=1500)
-    run = harness.boot(machine, *guest.args, "--set", "interval=50ms",
+    """A counter wraps in 33 million instructions, and a report is due every 10 million."""
+    guest = guests.Counted(long_stretch=4600)
+    interval = {harness.QEMU_AMD: "10ms", harness.BOCHS_INTEL: "100ms"}[machine]
+    run = harness.boot(machine, *guest.args, "--deterministic", "--set", f"interval={interval}",
                        faults=f"cycle-scale={CYCLE_SCALE}").ended_with(harness.CLEAN)
     guest.check(run.final)
     assert run.final.counts("GUEST")["cycles"] > 4 * COUNTER_RANGE
