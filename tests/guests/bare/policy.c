@@ -1,6 +1,7 @@
 /* Scenarios for what the CPU shows a guest, and what it lets it do. */
 #include "runtime.h"
 
+#define CPUID_RANGE       0xc0000000
 #define CPUID_PERFMON     0xa
 #define CPUID_AMD_SVM     0x8000000a
 #define CPUID_AMD_PERFMON 0x80000022
@@ -23,9 +24,11 @@
 #define INVPCID_ALL     2UL
 #define HYPERCALL_BOGUS 0x7fffffff
 
+/* A leaf past the end of its range is absent, whatever it answers. */
 static void say_leaf(const char *key, uint32_t leaf)
 {
-    struct cpuid answer = cpuid(leaf, 0);
+    bool present = leaf <= cpuid(leaf & CPUID_RANGE, 0).eax;
+    struct cpuid answer = present ? cpuid(leaf, 0) : (struct cpuid){0};
 
     say("%s=%u %u %u %u", key, answer.eax, answer.ebx, answer.ecx, answer.edx);
 }
