@@ -36,8 +36,11 @@ static struct watch *watch_of(const struct vm *vm)
 
 void supervisor_init(const struct config *config)
 {
+    struct core *core;
     struct vm *vm;
 
+    for_each_core (core)
+        work_call(core, measure_reset_core, core); /* start-up is nobody's cost */
     interval_ticks = config->interval_ms * clock_khz();
     vm_count = config->vm_count;
     for_each_vm (vm) {

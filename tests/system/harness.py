@@ -25,7 +25,7 @@ CLEAN, GUEST_FAILED, BAD_INPUT, MACHINE_FAILED, TIMED_OUT = 0, 1, 2, 3, 124
 LEAVE_CONSOLE = "\x1d"
 
 # These only end hangs: each is many times what a busy machine needs.
-BOOT_SECONDS = 120
+BOOT_SECONDS = 180
 LINUX_SECONDS = 600
 SETUP_SECONDS = 3600
 

@@ -119,8 +119,8 @@ static uint64_t bits_if(uint64_t feature, uint64_t bits)
 
 uint64_t cpuid_table_cr4_bits(const struct cpuid_table *table)
 {
-    const uint64_t on_every_64_bit_cpu =
-        CR4_TSD | CR4_DE | CR4_PSE | CR4_PAE | CR4_PGE | CR4_PCE | CR4_OSFXSR | CR4_OSXMMEXCPT;
+    const uint64_t on_every_64_bit_cpu = CR4_TSD | CR4_DE | CR4_PSE | CR4_PAE | CR4_MCE | CR4_PGE |
+                                         CR4_PCE | CR4_OSFXSR | CR4_OSXMMEXCPT;
     struct cpuid_regs features = table_regs(table, CPUID_LEAF_FEATURES);
     struct cpuid_regs structured = table->structured[0];
 

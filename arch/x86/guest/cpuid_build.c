@@ -21,7 +21,7 @@
     (CPUID_1_EDX_FPU | CPUID_1_EDX_VME | CPUID_1_EDX_DE | CPUID_1_EDX_PSE | CPUID_1_EDX_TSC |      \
      CPUID_1_EDX_MSR | CPUID_1_EDX_PAE | CPUID_1_EDX_CMPXCHG8B | CPUID_1_EDX_MTRR |                \
      CPUID_1_EDX_PGE | CPUID_1_EDX_CMOV | CPUID_1_EDX_PAT | CPUID_1_EDX_PSE36 | CPUID_1_EDX_MMX |  \
-     CPUID_1_EDX_FXSR)
+     CPUID_1_EDX_FXSR | CPUID_1_EDX_MCE | CPUID_1_EDX_MCA)
 #define ALLOWED_1_EDX                                                                              \
     (ALLOWED_COMMON_EDX | CPUID_1_EDX_SYSENTER | CPUID_1_EDX_CLFLUSH | CPUID_1_EDX_SSE |           \
      CPUID_1_EDX_SSE2 | CPUID_1_EDX_SELF_SNOOP)
@@ -305,7 +305,7 @@ static struct cpuid_regs signature_leaf(uint32_t highest_leaf, const char *signa
 static void build_hypervisor_leaves(struct cpuid_table *table, const struct cpuid_policy *policy)
 {
     *table_regs(table, CPUID_LEAF_HYPERVISOR) = signature_leaf(CPUID_LEAF_TIMING, KVM_SIGNATURE);
-    table->tally = signature_leaf(TALLY_CPUID_LEAF, TALLY_CPUID_SIGNATURE);
+    table->tally = signature_leaf(TALLY_CPUID_REGION_END, TALLY_CPUID_SIGNATURE);
     table_regs(table, CPUID_LEAF_KVM_FEATURES)->eax =
         KVM_NOP_IO_DELAY | KVM_CLOCKSOURCE2 | KVM_PV_EOI | KVM_CLOCKSOURCE_STABLE;
     *table_regs(table, CPUID_LEAF_TIMING) =

@@ -125,7 +125,6 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
     const struct vmcb *vmcb = vmcb_of(vcpu);
 
     switch (vmcb->exit_code) {
-    case SVM_EXIT_CR8_READ:
     case SVM_EXIT_CR8_WRITE:
         handle_cr8(vcpu);
         return TALLY_EXIT_CR_ACCESS;
@@ -202,6 +201,12 @@ static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu)
     }
 }
 
+/* A read of CR8 gets V_TPR, and needs no exit. */
+static void mirror_priority(struct vcpu *vcpu)
+{
+    vmcb_of(vcpu)->task_priority = (uint8_t)vlapic_cr8(&vcpu->lapic);
+}
+
 /* VMRUN is charged to the guest, at the level that it enters. */
 static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
 {
@@ -231,6 +236,7 @@ __attribute__((used)) struct bucket *svm_handle_exit(struct vcpu *vcpu)
         vmcb->tlb_control = 0;
         if (!guest_attend(vcpu))
             return NULL;
+        mirror_priority(vcpu);
     }
     return prepare_entry(vcpu);
 }
@@ -245,6 +251,7 @@ void svm_run(struct vcpu *vcpu)
 
     if (vmcb->tlb_control)
         vcpu->attention = true; /* so that only the first entry flushes */
+    mirror_priority(vcpu);
     __asm__ volatile("clgi; sti" ::: "memory");
     vmcb_load_rest(vmcb);
     svm_loop(vcpu, prepare_entry(vcpu));

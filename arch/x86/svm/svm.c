@@ -95,15 +95,19 @@ static void svm_flush_tlb(struct vcpu *vcpu)
 static void svm_reset(struct vcpu *vcpu)
 {
     static const uint8_t intercepted[] = {
-        SVM_EXIT_CR8_READ, SVM_EXIT_CR8_WRITE, SVM_EXIT_INTERRUPT,
-        SVM_EXIT_NMI,      SVM_EXIT_INIT,      SVM_EXIT_RDPMC,
-        SVM_EXIT_CPUID,    SVM_EXIT_RSM,       SVM_EXIT_INVD,
-        SVM_EXIT_HLT,      SVM_EXIT_INVLPGA,   SVM_EXIT_PORT,
-        SVM_EXIT_MSR,      SVM_EXIT_SHUTDOWN,  SVM_EXIT_VMRUN,
-        SVM_EXIT_VMMCALL,  SVM_EXIT_VMLOAD,    SVM_EXIT_VMSAVE,
-        SVM_EXIT_STGI,     SVM_EXIT_CLGI,      SVM_EXIT_SKINIT,
-        SVM_EXIT_WBINVD,   SVM_EXIT_MONITOR,   SVM_EXIT_MWAIT,
-        SVM_EXIT_XSETBV,   SVM_EXIT_RDPRU,     SVM_EXIT_VIRTUAL_INTERRUPT,
+        SVM_EXIT_CR8_WRITE, SVM_EXIT_INTERRUPT,
+        SVM_EXIT_NMI,       SVM_EXIT_INIT,
+        SVM_EXIT_RDPMC,     SVM_EXIT_CPUID,
+        SVM_EXIT_RSM,       SVM_EXIT_INVD,
+        SVM_EXIT_HLT,       SVM_EXIT_INVLPGA,
+        SVM_EXIT_PORT,      SVM_EXIT_MSR,
+        SVM_EXIT_SHUTDOWN,  SVM_EXIT_VMRUN,
+        SVM_EXIT_VMMCALL,   SVM_EXIT_VMLOAD,
+        SVM_EXIT_VMSAVE,    SVM_EXIT_STGI,
+        SVM_EXIT_CLGI,      SVM_EXIT_SKINIT,
+        SVM_EXIT_WBINVD,    SVM_EXIT_MONITOR,
+        SVM_EXIT_MWAIT,     SVM_EXIT_XSETBV,
+        SVM_EXIT_RDPRU,     SVM_EXIT_VIRTUAL_INTERRUPT,
     };
     struct vmcb *vmcb = vmcb_of(vcpu);
     uint32_t pending_flush = vmcb->tlb_control;

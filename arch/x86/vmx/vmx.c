@@ -118,7 +118,7 @@ static void write_controls(const struct vcpu *vcpu)
     vmcs_write(VMCS_EPT_POINTER, ept_pointer(vcpu));
     vmcs_write(VMCS_LINK_POINTER, UINT64_MAX);
     vmcs_write(VMCS_CR0_MASK, vmx_controls.cr0_forced | CR0_NOT_SWITCHED);
-    vmcs_write(VMCS_CR4_MASK, ~(cpuid_table_cr4_bits(&vcpu->cpuid) | CR4_MCE));
+    vmcs_write(VMCS_CR4_MASK, ~cpuid_table_cr4_bits(&vcpu->cpuid));
     if (vmx_controls.secondary & SECONDARY_VPID)
         vmcs_write(VMCS_VPID, vcpu->tlb_tag);
     if (vmx_controls.secondary & SECONDARY_XSAVES)

@@ -4,7 +4,6 @@
 #include "arch/x86/backend.h"
 
 enum svm_exit {
-    SVM_EXIT_CR8_READ = 0x08,
     SVM_EXIT_CR8_WRITE = 0x18,
     SVM_EXIT_EXCEPTION = 0x40, /* plus the vector */
     SVM_EXIT_INTERRUPT = 0x60,
@@ -58,7 +57,11 @@ struct vmcb {
     uint8_t reserved0[0x28];
     uint64_t port_map, msr_map, tsc_offset;
     uint32_t asid, tlb_control;
-    uint64_t virtual_interrupt, interrupt_state;
+    union {
+        uint64_t virtual_interrupt;
+        uint8_t task_priority;
+    };
+    uint64_t interrupt_state;
     uint32_t exit_code, exit_code_high;
     uint64_t exit_info1, exit_info2;
     uint32_t cut_event, cut_error_code;
