@@ -1,4 +1,4 @@
-/* For a guest's kernel or programs: how to recognise Tallyvisor. Needs no other header of ours. */
+/* For a guest's kernel or programs: region markers, and how to recognise Tallyvisor. */
 #pragma once
 
 #include <stdbool.h>
@@ -10,6 +10,22 @@
  */
 #define TALLY_CPUID_LEAF      0x40000100U
 #define TALLY_CPUID_SIGNATURE "Tallyvisor\0\0"
+
+/*
+ * A region marker is a CPUID with one of these leaves, and the region's number in ECX. Counts of a
+ * tool that asks for regions run only while some region of the VM is open, on any of its vCPUs.
+ */
+#define TALLY_CPUID_REGION_BEGIN 0x40000101U
+#define TALLY_CPUID_REGION_END   0x40000102U
+
+static inline __attribute__((always_inline)) void tally_mark(uint32_t leaf, uint32_t region)
+{
+    __asm__ __volatile__("cpuid" : "+a"(leaf), "+c"(region) : : "ebx", "edx", "memory");
+}
+
+/* These need no driver or privilege, may nest, and do nothing without Tallyvisor. */
+#define tally_region_begin(region) tally_mark(TALLY_CPUID_REGION_BEGIN, region)
+#define tally_region_end(region)   tally_mark(TALLY_CPUID_REGION_END, region)
 
 /* Works at any privilege level, in 32-bit and 64-bit code, and on bare metal. */
 static inline bool tally_is_present(void)

@@ -1,0 +1,155 @@
+#include "core/lib/frame.h"
+
+#include "core/lib/string.h"
+
+#define CRC32_POLYNOMIAL 0xedb88320U
+#define BITS_PER_CHAR    6
+#define NUMBER_CONTINUES 0x80
+
+static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
+
+static uint32_t checksum(const uint8_t *bytes, size_t size)
+{
+    uint32_t crc = UINT32_MAX;
+
+    for (size_t i = 0; i < size; i++) {
+        crc ^= bytes[i];
+        for (unsigned bit = 0; bit < 8; bit++)
+            crc = crc >> 1 ^ (crc & 1 ? CRC32_POLYNOMIAL : 0);
+    }
+    return ~crc;
+}
+
+size_t frame_encode(const uint8_t *payload, size_t size, char *chars)
+{
+    uint32_t crc = checksum(payload, size), bits = 0;
+    unsigned bit_count = 0;
+    size_t length = 0;
+
+    chars[length++] = TALLY_FRAME_START;
+    for (size_t i = 0; i < size + FRAME_CHECKSUM_BYTES; i++) {
+        bits = bits << 8 | (i < size ? payload[i] : (uint8_t)(crc >> (i - size) * 8));
+        for (bit_count += 8; bit_count >= BITS_PER_CHAR; bit_count -= BITS_PER_CHAR)
+            chars[length++] = alphabet[bits >> (bit_count - BITS_PER_CHAR) & BITS(5, 0)];
+    }
+    if (bit_count)
+        chars[length++] = alphabet[bits << (BITS_PER_CHAR - bit_count) & BITS(5, 0)];
+    chars[length++] = TALLY_FRAME_END;
+    return length;
+}
+
+static int char_value(uint8_t c)
+{
+    if (c >= 'A' && c <= 'Z')
+        return c - 'A';
+    if (c >= 'a' && c <= 'z')
+        return c - 'a' + 26;
+    if (c >= '0' && c <= '9')
+        return c - '0' + 52;
+    return c == '-' ? 62 : c == '_' ? 63 : -1;
+}
+
+static enum frame_result frame_finish(struct frame_decoder *decoder)
+{
+    uint32_t crc;
+
+    decoder->inside = false;
+    if (decoder->size < FRAME_CHECKSUM_BYTES || decoder->size > FRAME_MAX_BYTES)
+        return FRAME_DAMAGED;
+    decoder->size -= FRAME_CHECKSUM_BYTES;
+    memcpy(&crc, decoder->payload + decoder->size, sizeof(crc));
+    return crc == checksum(decoder->payload, decoder->size) ? FRAME_COMPLETE : FRAME_DAMAGED;
+}
+
+enum frame_result frame_decode(struct frame_decoder *decoder, uint8_t byte)
+{
+    int value = char_value(byte);
+
+    if (byte == TALLY_FRAME_START) {
+        decoder->inside = true;
+        decoder->size = decoder->bit_count = 0;
+        return FRAME_PARTIAL;
+    }
+    /* Noise stays inside the frame, but one whose end was lost must not swallow the text. */
+    if (byte == '\r' || byte == '\n' || decoder->size > FRAME_MAX_BYTES)
+        decoder->inside = false;
+    if (!decoder->inside)
+        return FRAME_TEXT;
+    if (byte == TALLY_FRAME_END)
+        return frame_finish(decoder);
+    if (value < 0)
+        return FRAME_PARTIAL;
+    decoder->bits = decoder->bits << BITS_PER_CHAR | (uint32_t)value;
+    decoder->bit_count += BITS_PER_CHAR;
+    if (decoder->bit_count >= 8) {
+        decoder->bit_count -= 8;
+        if (decoder->size++ < FRAME_MAX_BYTES)
+            decoder->payload[decoder->size - 1] = (uint8_t)(decoder->bits >> decoder->bit_count);
+    }
+    return FRAME_PARTIAL;
+}
+
+void wire_put_raw(struct wire_writer *writer, const void *bytes, size_t size)
+{
+    writer->overrun |= size > writer->capacity - writer->size;
+    if (writer->overrun || !size)
+        return;
+    memcpy(writer->bytes + writer->size, bytes, size);
+    writer->size += size;
+}
+
+void wire_put(struct wire_writer *writer, uint64_t number)
+{
+    do {
+        writer->overrun |= writer->size == writer->capacity;
+        if (writer->overrun)
+            return;
+        writer->bytes[writer->size++] =
+            (uint8_t)(number >= NUMBER_CONTINUES ? number | NUMBER_CONTINUES : number);
+        number >>= 7;
+    } while (number);
+}
+
+void wire_put_string(struct wire_writer *writer, const char *string)
+{
+    size_t length = string ? strlen(string) : 0;
+
+    wire_put(writer, length);
+    wire_put_raw(writer, string, length);
+}
+
+uint64_t wire_get(struct wire_reader *reader)
+{
+    uint64_t number = 0;
+
+    for (unsigned shift = 0; shift < 64 && reader->at < reader->size; shift += 7) {
+        uint8_t byte = reader->bytes[reader->at++];
+
+        number |= (uint64_t)(byte & ~NUMBER_CONTINUES) << shift;
+        if (!(byte & NUMBER_CONTINUES))
+            return number;
+    }
+    reader->overrun = true;
+    return 0;
+}
+
+struct blob wire_get_rest(struct wire_reader *reader)
+{
+    struct blob rest = {reader->bytes + reader->at, reader->size - reader->at};
+
+    reader->at = reader->size;
+    return rest;
+}
+
+void wire_get_string(struct wire_reader *reader, char *string, size_t capacity)
+{
+    uint64_t length = wire_get(reader);
+
+    if (length >= capacity || length > reader->size - reader->at) {
+        reader->overrun = true;
+        length = 0;
+    }
+    memcpy(string, reader->bytes + reader->at, length);
+    string[length] = '\0';
+    reader->at += length;
+}

@@ -1,0 +1,93 @@
+/* The numbers of the wire protocol between tools and the hypervisor. See docs/protocol.md. */
+#pragma once
+
+#define TALLY_WIRE_VERSION 1
+
+#define TALLY_FRAME_START 0x1f
+#define TALLY_FRAME_END   '.'
+
+/* Of payload, before the checksum and the encoding. */
+#define TALLY_MAX_REQUEST_BYTES 320
+#define TALLY_MAX_PIECE_BYTES   1024
+#define TALLY_MAX_REPLY_BYTES   (TALLY_MAX_PIECE_BYTES + 32)
+#define TALLY_MAX_RESULT_BYTES  65536
+
+#define TALLY_MAX_SESSIONS   32
+#define TALLY_MAX_SETS       64
+#define TALLY_MAX_SET_EVENTS 64
+
+enum tally_message {
+    TALLY_REPLY,
+    TALLY_HELLO,
+    TALLY_BYE,
+    TALLY_FETCH,
+    TALLY_STATUS,
+    TALLY_COMMAND,
+    TALLY_INPUT,
+    TALLY_SET_OPEN,
+    TALLY_SET_ADD,
+    TALLY_SET_START,
+    TALLY_SET_STOP,
+    TALLY_SET_READ,
+    TALLY_SET_CLOSE,
+};
+
+enum tally_reply_status {
+    TALLY_DONE,
+    TALLY_REFUSED,    /* the result is the reason, as text */
+    TALLY_NO_SESSION, /* it was never opened, or its lease ran out */
+    TALLY_OTHER_VERSION,
+};
+
+enum tally_vendor {
+    TALLY_INTEL = 1,
+    TALLY_AMD = 2
+};
+
+enum tally_vm_state {
+    TALLY_VM_OFF,
+    TALLY_VM_STARTING,
+    TALLY_VM_RUNNING,
+    TALLY_VM_PAUSED,
+    TALLY_VM_ENDING,
+};
+
+enum tally_vm_outcome {
+    TALLY_VM_FINISHED,
+    TALLY_VM_STOPPED,
+    TALLY_VM_FAILED,
+    TALLY_VM_NO_OUTCOME
+};
+
+/* For TALLY_SET_OPEN. */
+#define TALLY_SET_REGIONS    1 /* a vCPU counts only while its VM has a region open */
+#define TALLY_SET_EXIT_TIMES 2 /* keep a histogram of each exit reason's time */
+
+/* A selector is an event-select register's value. On both vendors these two ask for gating. */
+#define TALLY_SELECT_USER       (1ULL << 16)
+#define TALLY_SELECT_KERNEL     (1ULL << 17)
+#define TALLY_SELECT_GUEST_ONLY (1ULL << 40)
+#define TALLY_SELECT_HOST_ONLY  (1ULL << 41)
+
+/* For TALLY_SET_READ. */
+#define TALLY_READ_REASONS    1
+#define TALLY_READ_EXIT_TIMES 2
+
+enum tally_row {
+    TALLY_ROW_END,
+    TALLY_ROW_CORE,
+    TALLY_ROW_VCPU
+};
+
+/* A histogram has 16 bins for each power of two, so a bin is at most 1/16 of its values wide. */
+static inline unsigned tally_bin_of(unsigned long long value)
+{
+    unsigned shift = value < 16 ? 0 : 59 - (unsigned)__builtin_clzll(value);
+
+    return shift * 16 + (unsigned)(value >> shift);
+}
+
+static inline unsigned long long tally_bin_start(unsigned bin)
+{
+    return bin < 32 ? bin : (16ULL + bin % 16) << (bin / 16 - 1);
+}
