@@ -27,6 +27,9 @@ static void vmx_entered(struct vcpu *vcpu)
     core_enter_guest(&vcpu->core, cpu->vmcsptr, !cpu->vmcs.vmexec_ctrls2.VPID_ENABLE());
     if (cpu->vmcs.vmentry_ctrls.LOAD_PERF_GLOBAL_CTRL_MSR())
         load_global_control(vcpu, VMCS_64BIT_GUEST_IA32_PERF_GLOBAL_CTRL);
+    /* Bochs has just masked them if the guest's IF is clear, which must not hold back an exit. */
+    if (cpu->vmcs.pin_vmexec_ctrls.EXTERNAL_INTERRUPT_VMEXIT())
+        cpu->unmask_event(BX_EVENT_PENDING_INTR | BX_EVENT_PENDING_LAPIC_INTR);
 }
 
 void lab_vmexit(unsigned index, Bit32u reason)
