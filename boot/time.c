@@ -61,6 +61,6 @@ bool firmware_measure_clock(const struct firmware *firmware, struct machine *mac
     machine->tsc_khz = (uint32_t)(agree ? stated : measured);
     machine->tsc_source = agree ? "from CPUID" : "measured against the firmware's timer";
     if (!firmware->system->RuntimeServices->GetTime(&now, NULL) && now.Year > 1970)
-        machine->epoch_seconds = unix_time(&now) - tsc_read() / machine->tsc_khz / 1000;
+        machine->boot_seconds = unix_time(&now);
     return true;
 }

@@ -1,77 +1,131 @@
 #include "core/measure.h"
 
 #include "arch/x86/guest/probe.h"
+#include "arch/x86/instructions.h"
+#include "core/event_set.h"
 #include "core/lib/ratio.h"
 #include "core/lib/string.h"
+#include "core/observe.h"
+#include "core/vm.h"
 #include "drivers/clock.h"
 
 /* The narrowest counter that we use, of 40 bits, takes longer than this to wrap. */
 #define FOLD_US 20000000
 
-static bool any_vcpu_is_split(const struct core *core)
+/* How long events that take turns keep their counters. */
+#define TURN_US 4000
+
+static bool any_vm_has_telemetry(const struct core *core)
 {
     for (unsigned i = 0; i < core->vcpu_count; i++)
-        if (core->vcpus[i]->split)
+        if (core->vcpus[i]->vm->config->telemetry)
             return true;
     return false;
 }
 
+void measure_replan(struct core *core)
+{
+    struct meter *meter = &core->pmu.meter;
+    struct plan plan;
+
+    core->rotate_at = arbiter_plan(&core->pmu.arbiter, &plan) ? clock_after_us(TURN_US) : NEVER;
+    pmu_apply(&core->pmu, &plan);
+    memcpy(core->first_reading.events, meter->last.events, sizeof(meter->last.events));
+    if (core->probe && plan.metered_count)
+        probe_calibrate(core);
+}
+
+void measure_choose_observers(struct core *core)
+{
+    bool snapshots = false, times = false;
+
+    for (const struct set_part *part = core->sets; part; part = part->next) {
+        times |= part->exit_times.capacity > 0;
+        for (unsigned i = 0; i < part->client.claim_count; i++)
+            snapshots |= claim_needs_snapshots(&part->client.claims[i]);
+    }
+    for (unsigned i = 0; i < core->vcpu_count; i++) {
+        core->vcpus[i]->split = snapshots || core->vcpus[i]->vm->config->telemetry;
+        core->vcpus[i]->observed = times;
+    }
+}
+
 void measure_start(struct core *core)
 {
-    bool split = any_vcpu_is_split(core);
-    struct plan plan = {0};
+    bool telemetry = any_vm_has_telemetry(core);
+    struct plan alone = {0};
 
     /* Without telemetry, only mpstat wants counters. */
     for (enum default_event event = 0; event < DEFAULT_EVENTS && core->vcpu_count; event++)
-        if (split || event == EVENT_CYCLES || event == EVENT_USER_CLOCK)
-            plan_add(&plan, &core->pmu.defaults[event]);
-    pmu_apply(&core->pmu, &plan);
-    if (plan.count)
-        probe_calibrate(core);
+        if ((telemetry || event == EVENT_CYCLES || event == EVENT_USER_CLOCK) &&
+            plan_add(&alone, &core->pmu.defaults[event]))
+            core->report_claims[event] = core->pmu.defaults[event];
+    core->pmu.arbiter.report = (struct client){.name = "the built-in report",
+                                               .claims = core->report_claims,
+                                               .claim_count = DEFAULT_EVENTS};
+    if (core->probe)
+        probe_start(core);
+    measure_replan(core);
     measure_reset_core(core);
 }
 
 static void totals_add(struct report_totals *totals, const struct vcpu *vcpu)
 {
-    const struct pmu *pmu = &vcpu->core->pmu;
+    const struct core *core = vcpu->core;
 
     activity_add(&totals->activity, &vcpu->ledger);
     for (size_t event = 0; event < DEFAULT_EVENTS; event++)
-        event_totals_add(&totals->events[event], &vcpu->ledger, &pmu->plan, &pmu->defaults[event],
-                         vcpu->split);
+        event_totals_add(&totals->events[event], &vcpu->ledger, &core->pmu.plan,
+                         &core->report_claims[event], vcpu->split);
+}
+
+static void fold_vcpu(struct vcpu *vcpu)
+{
+    observe_finish(vcpu);
+    totals_add(&vcpu->totals, vcpu);
+    totals_add(&vcpu->core->totals.vcpus, vcpu);
+    for (struct set_part *part = vcpu->core->sets; part; part = part->next)
+        set_part_add_vcpu(part, vcpu);
+    memset(&vcpu->ledger, 0, sizeof(vcpu->ledger));
+    vcpu->in_region = __atomic_load_n(&vcpu->vm->open_regions, __ATOMIC_ACQUIRE);
 }
 
 void measure_fold(struct core *core)
 {
-    struct pmu *pmu = &core->pmu;
-    struct meter *meter = &pmu->meter;
+    struct meter *meter = &core->pmu.meter;
 
     meter_charge(meter, &meter->self);
-    for (unsigned i = 0; i < core->vcpu_count; i++) {
-        struct vcpu *vcpu = core->vcpus[i];
-
-        totals_add(&vcpu->totals, vcpu);
-        totals_add(&core->totals.vcpus, vcpu);
-        memset(&vcpu->ledger, 0, sizeof(vcpu->ledger));
-    }
+    for (unsigned i = 0; i < core->vcpu_count; i++)
+        fold_vcpu(core->vcpus[i]);
     core_activity_add(&core->totals.activity, meter, &core->first_reading);
     for (size_t event = 0; event < DEFAULT_EVENTS; event++)
-        core_event_totals_add(&core->totals.events[event], meter, &core->first_reading, &pmu->plan,
-                              &pmu->defaults[event]);
+        core_event_totals_add(&core->totals.events[event], meter, &core->first_reading,
+                              &core->pmu.plan, &core->report_claims[event]);
+    for (struct set_part *part = core->sets; part; part = part->next)
+        set_part_add_core(part);
     meter->self = meter->idle = (struct bucket){0};
     core->first_reading = meter->last;
     core->fold_at = clock_after_us(FOLD_US);
 }
 
+uint64_t measure_serve(struct core *core)
+{
+    uint64_t now = tsc_read();
+
+    if (now >= core->fold_at || now >= core->rotate_at)
+        measure_fold(core);
+    if (now >= core->rotate_at)
+        measure_replan(core);
+    return LESSER(core->fold_at, core->rotate_at);
+}
+
 const char *measure_why_unavailable(const struct core *core, enum default_event event)
 {
-    const struct pmu *pmu = &core->pmu;
-
-    if (pmu->event_trouble[event])
-        return pmu->event_trouble[event];
-    if (plan_find(&pmu->plan, &pmu->defaults[event]) >= 0)
+    if (core->pmu.event_trouble[event])
+        return core->pmu.event_trouble[event];
+    if (core->report_claims[event].counters)
         return NULL;
-    return any_vcpu_is_split(core) ? "no counter is left for it" : "telemetry is off";
+    return any_vm_has_telemetry(core) ? "no counter is left for it" : "telemetry is off";
 }
 
 void measure_publish(void *argument)
@@ -85,10 +139,12 @@ void measure_publish(void *argument)
     report->core = core->totals;
     for (enum default_event event = 0; event < REPORTED_EVENTS; event++) {
         report->unavailable[event] =
-            vcpu->split ? measure_why_unavailable(core, event) : "telemetry is off";
+            vcpu->vm->config->telemetry ? measure_why_unavailable(core, event) : "telemetry is off";
         report->meaning[event] = event_meaning(&core->cpu, core->place.has_sibling, event);
     }
+    report->uneven_overhead = core->pmu.has_uneven_overhead;
     report->core_type = core_type_name(core->cpu.type);
+    report_scale(report);
 }
 
 static void vcpu_clear_totals(struct vcpu *vcpu)
@@ -131,6 +187,14 @@ static uint64_t user_time(const struct core *core)
     return LESSER(user, totals->activity.guest_tsc);
 }
 
+static bool was_always_counted(const struct core *core, enum default_event event)
+{
+    const struct report_totals *totals = &core->totals.vcpus;
+
+    return core->report_claims[event].counters &&
+           totals->events[event].counted_tsc == activity_tsc(&totals->activity);
+}
+
 void measure_times(void *argument)
 {
     struct core_times *times = argument;
@@ -146,7 +210,9 @@ void measure_times(void *argument)
     times->hypervisor =
         sum_over_exits(activity->host_tsc) - times->interrupt + core->totals.activity.self_tsc;
     times->idle = core->totals.activity.idle_tsc;
-    times->guest_is_split = !measure_why_unavailable(core, EVENT_USER_CLOCK);
+    times->guest_is_split =
+        was_always_counted(core, EVENT_USER_CLOCK) &&
+        (core->cpu.vendor == VENDOR_INTEL || was_always_counted(core, EVENT_CYCLES));
     times->guest_user = user_time(core);
     for (unsigned i = 0; i < core->vcpu_count; i++)
         times->waits[i] = core->vcpus[i]->totals.activity.wait_tsc;

@@ -84,3 +84,9 @@ void *memory_allocate(size_t size, unsigned node)
 
     return pages ? memset(pages, 0, ALIGN_UP(size, PAGE_BYTES)) : NULL;
 }
+
+void memory_release(void *pages, size_t size, unsigned node)
+{
+    memory_add(
+        (struct memory_range){(hpa_t)pages, (hpa_t)pages + ALIGN_UP(size, PAGE_BYTES), node});
+}

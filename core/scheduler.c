@@ -43,15 +43,14 @@ enum tally_exit scheduler_explain_interrupt(const struct vcpu *vcpu, uint64_t no
 
 static void serve(struct core *core)
 {
-    uint64_t line_due;
+    uint64_t line_due, measure_due;
 
     __atomic_store_n(&core->mail.summoned, false, __ATOMIC_SEQ_CST);
     core->pmu.meter.self.count++;
     work_do_pending(core);
     line_due = core->serve ? core->serve() : NEVER;
-    if (tsc_read() >= core->fold_at)
-        measure_fold(core);
-    core->service_at = LESSER(line_due, core->fold_at);
+    measure_due = measure_serve(core);
+    core->service_at = LESSER(line_due, measure_due);
 }
 
 /* A VM that is being loaded takes turns on its first core, like any other work of its own. */
@@ -98,12 +97,14 @@ static struct vcpu *choose(struct core *core, uint64_t now)
 
 static void run(struct core *core, struct vcpu *vcpu, uint64_t now)
 {
+    enum vm_state state = vm_state(vcpu->vm);
+
     vcpu->ledger.wait_tsc += now - vcpu->waiting_since;
     vcpu->waiting_since = 0;
-    if (vm_state(vcpu->vm) == VM_LOADING) {
+    if (state == VM_LOADING && vcpu->index == 0)
         vm_load_step(vcpu->vm);
+    if (state != VM_RUNNING)
         return;
-    }
     core->running = vcpu;
     meter_start(&core->pmu.meter, vcpu->split);
     guest_run(vcpu);

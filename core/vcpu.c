@@ -18,6 +18,7 @@ struct vcpu *vcpu_create(struct vm *vm, unsigned index, struct core *core)
     vcpu->index = index;
     vcpu->core = core;
     vcpu->meter = &core->pmu.meter;
+    vcpu->place = core->vcpu_count;
     vcpu->tlb_tag = core->vcpu_count + 1;
     vcpu->mail.flush = (struct work){.run = flush_tlb, .argument = vcpu};
     return vcpu;

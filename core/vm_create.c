@@ -2,6 +2,8 @@
 
 #include "arch/x86/backend.h"
 #include "arch/x86/host_map.h"
+#include "arch/x86/instructions.h"
+#include "drivers/clock.h"
 
 /* A Linux boot prints about half of this, faster than the line can take it. */
 #define CONSOLE_OUTPUT_BYTES (64 * KIB)
@@ -69,6 +71,7 @@ bool vm_create(const struct machine *machine, unsigned index)
 {
     const struct config_vm *config = &machine->config.vms[index];
     unsigned node = cores[config->cores[0]]->node;
+    uint64_t uptime_seconds = tsc_read() / clock_khz() / 1000;
     struct vm *vm = memory_allocate(sizeof(*vm), node);
 
     if (!vm)
@@ -77,7 +80,7 @@ bool vm_create(const struct machine *machine, unsigned index)
     vm->index = index;
     vm->config = config;
     vm->files = &machine->files[index];
-    vm->epoch_seconds = machine->epoch_seconds;
+    vm->epoch_seconds = machine->boot_seconds - LESSER(machine->boot_seconds, uptime_seconds);
     vm->memory = guest_memory_layout((void *)(HOST_GUEST_WINDOWS + index * HOST_GUEST_WINDOW_BYTES),
                                      config->memory);
     vm->nested = backend_nested_table(node);

@@ -97,12 +97,13 @@ static const struct entry *entry_next(const struct table *table, size_t *at)
     return entry->length >= ENTRY_HEADER && *at <= table->length ? entry : NULL;
 }
 
-static uint32_t entry_apic_id(const struct entry *entry)
+static uint32_t entry_apic_id(const struct entry *entry, uint32_t lowest_x2apic_id)
 {
     if (entry->type == MADT_APIC && entry->apic.flags & ENTRY_ENABLED &&
         entry->apic.id != XAPIC_NO_ID)
         return entry->apic.id;
-    if (entry->type == MADT_X2APIC && entry->x2apic.flags & ENTRY_ENABLED)
+    if (entry->type == MADT_X2APIC && entry->x2apic.flags & ENTRY_ENABLED &&
+        entry->x2apic.id >= lowest_x2apic_id)
         return entry->x2apic.id;
     return X2APIC_NO_ID;
 }
@@ -110,13 +111,17 @@ static uint32_t entry_apic_id(const struct entry *entry)
 unsigned acpi_list_cores(uint32_t *apic_ids, unsigned capacity)
 {
     const struct entry *entry;
+    uint32_t lowest_x2apic_id = 0;
     unsigned count = 0;
 
+    /* Beside xAPIC entries, x2APIC entries with low IDs are copies or dummies. */
+    for (size_t at = MADT_ENTRIES_AT; (entry = entry_next(madt, &at));)
+        if (entry->type == MADT_APIC && entry_apic_id(entry, 0) != X2APIC_NO_ID)
+            lowest_x2apic_id = XAPIC_NO_ID;
     for (size_t at = MADT_ENTRIES_AT; (entry = entry_next(madt, &at));) {
-        uint32_t id = entry_apic_id(entry);
+        uint32_t id = entry_apic_id(entry, lowest_x2apic_id);
         bool skip = id == X2APIC_NO_ID;
 
-        /* Some firmware lists a core in both forms. */
         for (unsigned i = 0; i < LESSER(count, capacity); i++)
             skip |= apic_ids[i] == id;
         if (!skip && count++ < capacity)

@@ -134,18 +134,25 @@ static bool timer_calibrate(void)
     return counts != 0;
 }
 
-bool lapic_init(void)
+bool lapic_init(bool has_wide_ids)
 {
     uint32_t features = cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx;
 
     has_deadline = features & CPUID_1_ECX_TSC_DEADLINE;
-    if (!(features & CPUID_1_ECX_X2APIC) && !(msr_read(MSR_APIC_BASE) & BASE_X2APIC)) {
+    if (!(msr_read(MSR_APIC_BASE) & BASE_X2APIC)) {
         registers = host_map_device(msr_read(MSR_APIC_BASE) & PTE_ADDRESS, PAGE_BYTES);
         if (!registers)
             return false;
     }
     lapic_enable();
-    return has_deadline || timer_calibrate();
+    if (!has_deadline && !timer_calibrate())
+        return false;
+    /* Real firmware may count on its mode in SMM. Under a hypervisor, MSRs are much cheaper. */
+    if (features & CPUID_1_ECX_X2APIC && (has_wide_ids || features & CPUID_1_ECX_HYPERVISOR)) {
+        registers = NULL;
+        lapic_enable();
+    }
+    return true;
 }
 
 const char *lapic_describe(void)

@@ -14,6 +14,8 @@
 #define COUNTER_WIDTH   48
 #define PERFMON_V2      BIT(0)
 #define FAMILY_15H      0x15
+#define FAMILY_ZEN      0x17
+#define EVENT_FLOPS     0x03
 
 static bool has_core_counters(const struct pmu *pmu)
 {
@@ -56,10 +58,12 @@ static counter_set family_15h_candidates(uint64_t selector)
         uint16_t first, last;
         counter_set counters;
     } ranges[] = {
-        {0x000, 0x01f, 0x08}, {0x023, 0x023, 0x07}, {0x02e, 0x02e, 0x09}, {0x031, 0x031, 0x07},
-        {0x020, 0x03f, 0x3f}, {0x043, 0x043, 0x07}, {0x045, 0x046, 0x07}, {0x054, 0x055, 0x07},
-        {0x040, 0x05f, 0x3f}, {0x060, 0x09f, 0x07}, {0x0c0, 0x0cf, 0x3f}, {0x0d6, 0x0d6, 0x3f},
-        {0x0d0, 0x0df, 0x07}, {0x160, 0x19f, 0x07}, {0x1c0, 0x1c0, 0x38}, {0x1c1, 0x1cf, 0x3f},
+        /* The first that holds the event decides. */
+        {0x000, 0x01f, 0x08}, {0x023, 0x023, 0x07}, {0x02d, 0x02d, 0x08}, {0x02e, 0x02e, 0x09},
+        {0x031, 0x031, 0x07}, {0x043, 0x043, 0x07}, {0x045, 0x046, 0x07}, {0x054, 0x055, 0x07},
+        {0x020, 0x05f, 0x3f}, {0x08f, 0x08f, 0x01}, {0x060, 0x09f, 0x07}, {0x0c0, 0x0cf, 0x3f},
+        {0x0db, 0x0df, 0x01}, {0x0d0, 0x0da, 0x07}, {0x187, 0x188, 0x01}, {0x160, 0x19f, 0x07},
+        {0x1c0, 0x1c0, 0x38}, {0x1c1, 0x1cf, 0x3f}, {0x1d6, 0x1d6, 0x3f}, {0x1d8, 0x1d8, 0x3f},
         {0x1d0, 0x1df, 0x07},
     };
     uint64_t event = FIELD(selector, 35, 32) << 8 | FIELD(selector, 7, 0);
@@ -75,6 +79,15 @@ static counter_set amd_candidates(const struct pmu *pmu, uint64_t selector)
     return pmu->cpu.family == FAMILY_15H ? family_15h_candidates(selector) : GENERAL_COUNTERS;
 }
 
+static const char *amd_objection(const struct pmu *pmu, uint64_t code)
+{
+    uint64_t event = code & (BITS(35, 32) | BITS(7, 0));
+
+    if (pmu->cpu.family >= FAMILY_ZEN && event == EVENT_FLOPS)
+        return "it can rise by more than 15 in a cycle, which needs a merged pair of counters";
+    return NULL;
+}
+
 static bool amd_program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
 {
     uint32_t select = select_msr(pmu, counter);
@@ -88,4 +101,4 @@ static bool amd_program(struct pmu *pmu, unsigned counter, uint64_t selector, ui
     return msr_try_write(select, wanted) && msr_read_or(select, ~wanted) == wanted;
 }
 
-const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_program};
+const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_objection, amd_program};

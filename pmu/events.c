@@ -160,7 +160,7 @@ bool event_is_repeatable(enum cpu_vendor vendor, uint64_t selector)
 
     /* Above the umask lie the modifiers that turn any event into a count of cycles. */
     for (size_t i = 0; i < count; i++)
-        if ((selector & ~(BITS(15, 8) | SELECT_LEVELS)) == events[i])
+        if ((selector & ~(BITS(15, 8) | SELECT_LEVELS | SELECT_SIDES)) == events[i])
             return true;
     return false;
 }

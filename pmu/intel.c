@@ -19,10 +19,16 @@
 #define FIXED_FIELD_BITS      4
 #define FIXED_KERNEL          BIT(0)
 #define FIXED_USER            BIT(1)
+#define FIXED_INTERRUPT       BIT(3)
 #define GLOBAL_FIXED_SHIFT    32
 #define FIXED_COUNTERS        3 /* the fourth counts pipeline slots, for which we have no event */
 #define NARROWEST_COUNTER     40
 #define FIRST_FOUR_COUNTERS   0xf
+
+#define CODE_PRECISE_INSTRUCTIONS 0x01c0
+#define EVENT_L1_PENDING          0x48
+#define EVENT_CYCLE_ACTIVITY      0xa3
+#define UMASK_L1_PENDING          0x0a00
 
 /* What each fixed counter counts. */
 static const uint64_t fixed_codes[FIXED_COUNTERS] = {CODE_INSTRUCTIONS, CODE_INTEL_CYCLES,
@@ -97,18 +103,43 @@ static counter_set general_candidates(const struct pmu *pmu, uint64_t code)
 
     if (!event || event_is_withheld(code))
         return 0;
+    if (code == CODE_PRECISE_INSTRUCTIONS)
+        return BIT(1);
+    /* From Golden Cove, some pipeline-slot and store-sampling events have only the first. */
+    if (pmu->version >= 5 && pmu->cpu.type != CORE_EFFICIENT &&
+        (code == 0x04a4 || code == 0x08a4 || code == 0x02cd || event == 0xce))
+        return BIT(0);
+    /* Up to Broadwell, the events that watch pending L1 misses are wired to one counter. */
+    if (pmu->version <= 3 &&
+        (event == EVENT_L1_PENDING || (event == EVENT_CYCLE_ACTIVITY && code & UMASK_L1_PENDING)))
+        return BIT(2);
     return anywhere || pmu->cpu.type == CORE_EFFICIENT ? GENERAL_COUNTERS : FIRST_FOUR_COUNTERS;
 }
 
 static counter_set intel_candidates(const struct pmu *pmu, uint64_t selector)
 {
-    uint64_t code = selector & ~SELECT_LEVELS;
+    uint64_t code = selector & ~(SELECT_LEVELS | SELECT_SIDES);
     counter_set counters = general_candidates(pmu, code);
 
     for (unsigned i = 0; i < FIXED_COUNTERS; i++)
         if (code == fixed_codes[i])
             counters |= BIT(FIXED_COUNTER(i));
     return counters;
+}
+
+static const char *intel_objection(const struct pmu *pmu, uint64_t code)
+{
+    /* Off-core responses before and from Golden Cove, load latency, and front-end events. */
+    static const uint16_t with_extra[] = {0x01b7, 0x02b7, 0x01bb, 0x012a,
+                                          0x012b, 0x01cd, 0x01c6, 0x03c6};
+
+    (void)pmu;
+    if (code > UINT32_MAX)
+        return "Intel's event numbers have eight bits";
+    for (size_t i = 0; i < ARRAY_SIZE(with_extra); i++)
+        if (FIELD(code, 15, 0) == with_extra[i])
+            return "it needs an extra register, which Tallyvisor does not program";
+    return NULL;
 }
 
 /* Changes some bits of a register that we share with the firmware, and checks that they stick. */
@@ -120,30 +151,57 @@ static bool msr_change(uint32_t msr, uint64_t mask, uint64_t bits)
            msr_try_read(msr, &value) && (value & mask) == bits;
 }
 
-static bool program_fixed(unsigned counter, uint64_t selector, uint64_t value)
+static uint64_t global_bits(counter_set counters)
 {
-    unsigned index = counter - PMU_GENERAL_COUNTERS;
-    uint64_t field = BITS(FIXED_FIELD_BITS - 1, 0) << fixed_shift(counter);
-    uint64_t levels =
-        (selector & SELECT_KERNEL ? FIXED_KERNEL : 0) | (selector & SELECT_USER ? FIXED_USER : 0);
-    uint64_t global = BIT(GLOBAL_FIXED_SHIFT + index);
+    return (counters & GENERAL_COUNTERS) | (uint64_t)(counters >> PMU_GENERAL_COUNTERS)
+                                               << GLOBAL_FIXED_SHIFT;
+}
 
-    return msr_change(MSR_FIXED_CONTROL, field, 0) &&
-           msr_try_write(MSR_FIXED_COUNT + index, value) &&
-           msr_change(MSR_GLOBAL_CONTROL, global, global) &&
-           msr_change(MSR_FIXED_CONTROL, field, levels << fixed_shift(counter));
+/* The global control enables a counter for the host. VMX loads another value for the guest. */
+static bool set_sides(struct pmu *pmu, unsigned counter, uint64_t selector)
+{
+    counter_set own = BIT(counter);
+    uint64_t global = global_bits(own), host;
+
+    pmu->guest_only = (pmu->guest_only & ~own) | (selector & SELECT_GUEST_ONLY ? own : 0);
+    pmu->host_only = (pmu->host_only & ~own) | (selector & SELECT_HOST_ONLY ? own : 0);
+    if (!msr_change(MSR_GLOBAL_CONTROL, global, selector & SELECT_GUEST_ONLY ? 0 : global))
+        return false;
+    host = msr_read_or(MSR_GLOBAL_CONTROL, 0);
+    pmu->gates = (struct gates){0};
+    if (pmu->guest_only | pmu->host_only)
+        pmu->gates = (struct gates){host, (host & ~global_bits(pmu->host_only)) |
+                                              global_bits(pmu->guest_only)};
+    return true;
+}
+
+static bool set_selector(unsigned counter, uint64_t selector)
+{
+    uint64_t field = (selector & SELECT_KERNEL ? FIXED_KERNEL : 0) |
+                     (selector & SELECT_USER ? FIXED_USER : 0) |
+                     (selector & SELECT_INTERRUPT ? FIXED_INTERRUPT : 0);
+
+    if (counter < PMU_GENERAL_COUNTERS)
+        return msr_change(MSR_SELECT + counter, UINT64_MAX,
+                          selector ? (selector & ~SELECT_SIDES) | SELECT_ENABLE : 0);
+    return msr_change(MSR_FIXED_CONTROL, BITS(FIXED_FIELD_BITS - 1, 0) << fixed_shift(counter),
+                      field << fixed_shift(counter));
+}
+
+static bool set_count(const struct pmu *pmu, unsigned counter, uint64_t value)
+{
+    if (counter >= PMU_GENERAL_COUNTERS)
+        return msr_try_write(MSR_FIXED_COUNT + counter - PMU_GENERAL_COUNTERS, value);
+    /* The legacy register takes 32 bits and extends the sign, which suits values near the wrap. */
+    return pmu->full_width_writes ? msr_try_write(MSR_FULL_WIDTH_COUNT + counter, value)
+                                  : msr_try_write(MSR_COUNT + counter, (uint32_t)value);
 }
 
 static bool intel_program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
 {
-    if (counter >= PMU_GENERAL_COUNTERS)
-        return program_fixed(counter, selector, value);
-    /* The legacy register takes 32 bits and extends the sign, which suits values near the wrap. */
-    return msr_try_write(MSR_SELECT + counter, 0) &&
-           (pmu->full_width_writes ? msr_try_write(MSR_FULL_WIDTH_COUNT + counter, value)
-                                   : msr_try_write(MSR_COUNT + counter, (uint32_t)value)) &&
-           msr_change(MSR_GLOBAL_CONTROL, BIT(counter), BIT(counter)) &&
-           msr_change(MSR_SELECT + counter, UINT64_MAX, selector ? selector | SELECT_ENABLE : 0);
+    return set_selector(counter, 0) && set_count(pmu, counter, value) &&
+           set_sides(pmu, counter, selector) && set_selector(counter, selector);
 }
 
-const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_program};
+const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_objection,
+                                     intel_program};

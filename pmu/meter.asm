@@ -21,6 +21,7 @@ meter_read:
 .slots%[slots]:
 %assign slots slots - 1
     mov ecx, [rdi + METER_RDPMC_INDEX + 4 * slots]
+    lfence ; RDPMC does not wait for earlier instructions, those of the slot before included
     rdpmc
     charge BUCKET_EVENTS + 8 * slots
 %endrep

@@ -2,7 +2,6 @@
 
 void meter_charge(struct meter *meter, struct bucket *bucket)
 {
-    __asm__ volatile("lfence" ::: "memory");
     meter_readers[meter->slots](meter, bucket);
 }
 

@@ -2,12 +2,20 @@
 
 #define NOBODY (-1)
 
+static int plan_search(const struct plan *plan, const struct claim *claim)
+{
+    for (unsigned i = 0; claim->counters && i < plan->count; i++) {
+        const struct claim *held = &plan->slots[i].claim;
+
+        if (held->selector == claim->selector && held->owned == claim->owned)
+            return (int)i;
+    }
+    return NOBODY;
+}
+
 int plan_find(const struct plan *plan, const struct claim *claim)
 {
-    for (unsigned i = 0; claim->counters && i < plan->count; i++)
-        if (plan->slots[i].claim.selector == claim->selector)
-            return (int)i;
-    return NOBODY;
+    return claim->withheld ? NOBODY : plan_search(plan, claim);
 }
 
 static int plan_holder(const struct plan *plan, unsigned counter)
@@ -55,20 +63,21 @@ static bool plan_seat(struct plan *plan, struct slot *slot, counter_set *tried)
 
 bool plan_add(struct plan *plan, const struct claim *claim)
 {
+    bool snapshot = claim_needs_snapshots(claim);
+    unsigned at = claim->owned ? plan->count
+                  : snapshot   ? plan->snapshot_count
+                               : plan->metered_count;
     struct slot slot = {.claim = *claim};
     counter_set tried = 0;
-    unsigned at = plan->count;
 
-    if (plan_find(plan, claim) != NOBODY)
+    if (plan_search(plan, claim) != NOBODY)
         return true;
     if (!plan_seat(plan, &slot, &tried))
         return false;
-    if (!selector_is_guest_only(claim->selector)) {
-        for (; at > plan->snapshot_count; at--)
-            plan->slots[at] = plan->slots[at - 1];
-        plan->snapshot_count++;
-    }
+    for (unsigned i = plan->count++; i > at; i--)
+        plan->slots[i] = plan->slots[i - 1];
     plan->slots[at] = slot;
-    plan->count++;
+    plan->snapshot_count += snapshot;
+    plan->metered_count += !claim->owned;
     return true;
 }

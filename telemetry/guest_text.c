@@ -57,7 +57,7 @@ bool guest_text_send(struct ring *console, const char *vm_name, bool partial, bo
     if (raw && whole && length && ring_peek(console, length - 1) == '\r')
         available = length - 1; /* line_end() sends one */
     while (at < LESSER(length, available)) {
-        if (raw)
+        if (raw && ring_peek(console, at) != TALLY_FRAME_START)
             line_write(&(uint8_t){ring_peek(console, at++)}, 1);
         else
             at += send_character(console, at, available);

@@ -1,6 +1,7 @@
 #include "telemetry/line.h"
 
 #include "core/lib/ring.h"
+#include "core/lib/string.h"
 #include "core/panic.h"
 #include "drivers/uart.h"
 
@@ -14,6 +15,7 @@
 static uint8_t storage[QUEUE_BYTES];
 static struct ring queue = {.bytes = storage, .capacity = QUEUE_BYTES};
 static uint64_t reported_drops;
+static struct wire_writer *diversion;
 
 /* At first the open line is the firmware's. */
 static const void *open_speaker = &queue;
@@ -55,11 +57,35 @@ void line_say(const char *format, ...)
     va_list arguments;
 
     text_clear(&line);
-    text_add(&line, "tally: ");
+    if (!diversion)
+        text_add(&line, "tally: ");
     va_start(arguments, format);
     text_add_list(&line, format, arguments);
     va_end(arguments);
-    line_send(&line);
+    if (!diversion) {
+        line_send(&line);
+    } else if (line.length < diversion->capacity - diversion->size) {
+        line.chars[line.length] = '\n';
+        memcpy(diversion->bytes + diversion->size, line.chars, line.length + 1);
+        diversion->size += line.length + 1;
+    } else {
+        diversion->overrun = true;
+    }
+}
+
+void line_divert(struct wire_writer *to)
+{
+    diversion = to;
+}
+
+uint32_t line_mark(void)
+{
+    return queue.written;
+}
+
+bool line_has_sent(uint32_t mark)
+{
+    return queue.written - mark >= ring_used(&queue);
 }
 
 bool line_is_hungry(void)

@@ -3,6 +3,8 @@
 #include "core/lib/ratio.h"
 #include "telemetry/line.h"
 
+#define WHOLE 10000 /* hundredths of a per cent */
+
 static const char *const side_names[SIDE_COUNT] = {"GUEST", "HOST"};
 
 /* The names of the Palacios VMM's report, whose users' scripts read ours. */
@@ -29,6 +31,33 @@ void report_send_line(const struct report_label *label, const char *side, const 
     text_add_list(&line, format, arguments);
     va_end(arguments);
     line_send(&line);
+}
+
+static void scale(uint64_t *count, uint64_t whole_tsc, uint64_t counted_tsc)
+{
+    if (counted_tsc && counted_tsc < whole_tsc)
+        *count = ratio_scale(*count, whole_tsc, counted_tsc);
+}
+
+void report_scale(struct report *report)
+{
+    uint64_t busy = activity_tsc(&report->vcpu.activity), elapsed = report->core.activity.total_tsc;
+
+    for (size_t event = 0; event < REPORTED_EVENTS; event++) {
+        struct event_totals *own = &report->vcpu.events[event];
+        struct core_event_totals *core = &report->core.events[event];
+
+        if (busy && !own->counted_tsc && !report->unavailable[event])
+            report->unavailable[event] = "it has given its counter up to a tool or a guest";
+        report->uncovered[event] =
+            busy ? WHOLE - (unsigned)ratio_scale(own->counted_tsc, WHOLE, busy) : 0;
+        scale(&own->guest, busy, own->counted_tsc);
+        scale(&own->raw_guest, busy, own->counted_tsc);
+        for (size_t reason = 0; reason < TALLY_EXIT_COUNT; reason++)
+            scale(&own->host[reason], busy, own->counted_tsc);
+        scale(&core->self, elapsed, core->counted_tsc);
+        scale(&core->total, elapsed, core->counted_tsc);
+    }
 }
 
 static uint64_t side_count(const struct report *report, enum side side, enum default_event event)
@@ -60,6 +89,18 @@ static void send_side(const struct report *report, const struct report_label *la
         report_send_line(label, side_names[side], "UCPI", "%lu", report->ucpi[side].millionths);
     if (!missing[EVENT_CACHE_MISSES] && !missing[EVENT_LOADS])
         report_send_line(label, side_names[side], "UMPL", "%lu", report->umpl[side].millionths);
+}
+
+static void send_coverage(const struct report *report, const struct report_label *label)
+{
+    for (enum default_event event = 0; event < REPORTED_EVENTS; event++) {
+        unsigned covered = WHOLE - report->uncovered[event];
+
+        if (covered < WHOLE && !report->unavailable[event])
+            report_send_line(label, "COVERAGE", event_name(event),
+                             "%u.%02u%%: scaled, having given its counter up to a tool or a guest",
+                             covered / 100, covered % 100);
+    }
 }
 
 static void send_row(const struct report *report, const struct report_label *label,
@@ -119,6 +160,10 @@ static void send_notes(const struct report *report, const struct report_label *l
         else if (report->meaning[event])
             report_send_line(label, "NOTE", event_name(event), "counts %s", report->meaning[event]);
     }
+    if (report->uneven_overhead)
+        report_send_line(label, "NOTE", "entries",
+                         "the stubs' share of some event did not repeat, "
+                         "so that event is not corrected for it");
     if (report->core_type)
         report_send_line(label, "NOTE", "core", "%s", report->core_type);
 }
@@ -129,6 +174,7 @@ void report_send(const struct report *report, const struct report_label *label)
 
     send_side(report, label, SIDE_GUEST);
     send_side(report, label, SIDE_HOST);
+    send_coverage(report, label);
     report_send_line(label, "EMULATED", "INSTRUCTIONS", "%lu", activity->emulated);
     send_exits(report, label);
     send_totals(report, label);

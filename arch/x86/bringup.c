@@ -36,12 +36,22 @@ static struct core *arriving;
 static core_entry *arriving_entry;
 static hpa_t trampoline_page;
 
-/* LFENCE orders our counter reads only if it waits for earlier instructions. */
-static void serialise_lfence(const struct cpu_model *cpu)
+/*
+ * Firmware may hide CPUID's higher leaves, leave the cores' TSCs apart, or leave AMD's LFENCE too
+ * weak to order our counter reads.
+ */
+static void undo_firmware_choices(void)
 {
+    struct cpu_model cpu = cpu_identify();
     uint64_t value;
 
-    if (cpu->vendor == VENDOR_AMD && cpu->family > LAST_SERIAL_LFENCES &&
+    if (cpu.vendor == VENDOR_INTEL && msr_try_read(MSR_MISC_ENABLE, &value) &&
+        value & MISC_LIMIT_CPUID)
+        msr_try_write(MSR_MISC_ENABLE, value & ~MISC_LIMIT_CPUID);
+    if (cpu_leaf(CPUID_LEAF_STRUCTURED, 0).ebx & CPUID_7_EBX_TSC_ADJUST &&
+        msr_read_or(MSR_TSC_ADJUST, 0))
+        msr_try_write(MSR_TSC_ADJUST, 0);
+    if (cpu.vendor == VENDOR_AMD && cpu.family > LAST_SERIAL_LFENCES &&
         msr_try_read(MSR_AMD_DE_CFG, &value))
         msr_try_write(MSR_AMD_DE_CFG, value | DE_CFG_SERIAL_LFENCE);
 }
@@ -57,9 +67,9 @@ __attribute__((used)) void bringup_continue(void)
     cr4_write(HOST_CR4 | (xsave ? CR4_OSXSAVE : 0));
     cr0_write(HOST_CR0);
     msr_write(MSR_PAT, PAT_AT_RESET);
+    undo_firmware_choices();
     core->cpu = cpu_identify();
     core->place = cpu_locate(core->apic_id);
-    serialise_lfence(&core->cpu);
     __atomic_store_n(&arriving, NULL, __ATOMIC_RELEASE);
     entry(core);
 }

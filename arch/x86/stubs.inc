@@ -27,7 +27,6 @@
 ; With the vCPU in RBX and the bucket in RSI.
 %macro charge 0
     mov rdi, [rbx + VCPU_METER]
-    lfence
     call [rdi + METER_EXIT_READER]
 %endmacro
 

@@ -1,7 +1,6 @@
 /* The console's commands. */
 #include "core/control/control.h"
 
-#include "arch/x86/bringup.h"
 #include "core/lib/string.h"
 #include "core/measure.h"
 #include "telemetry/line.h"
@@ -11,14 +10,20 @@
 struct request {
     const char *name; /* of a VM, or NULL */
     bool all, fresh;
+    const struct session *session;
+    bool failed;
 };
 
-static void refuse(const struct vm *vm, const char *why)
+/* With --all, a VM that the command does not fit is passed over. */
+static void refuse(const struct vm *vm, struct request *request, const char *why)
 {
+    if (request->all)
+        return;
     line_say("vm %s %s", vm->config->name, why);
+    request->failed = true;
 }
 
-static void vm_list(struct vm *vm, const struct request *request)
+static void vm_list(struct vm *vm, struct request *request)
 {
     const struct vcpu *vcpu;
     struct text line = {0};
@@ -31,38 +36,38 @@ static void vm_list(struct vm *vm, const struct request *request)
     line_say("vm %s: %s", vm->config->name, line.chars);
 }
 
-static void vm_do_start(struct vm *vm, const struct request *request)
+static void vm_do_start(struct vm *vm, struct request *request)
 {
     enum vm_state state = vm_state(vm);
 
     /* One that has just ended starts as soon as its final report is out. */
     if (state == VM_OFF || state == VM_ENDED)
         supervisor_restart(vm, request->fresh);
-    else if (!request->all)
-        refuse(vm, "is already running");
+    else
+        refuse(vm, request, "is already running");
 }
 
-static void vm_do_stop(struct vm *vm, const struct request *request)
+static void vm_do_stop(struct vm *vm, struct request *request)
 {
-    if (vm_state(vm) == VM_OFF && !request->all)
-        refuse(vm, "is not running");
+    if (vm_state(vm) == VM_OFF)
+        refuse(vm, request, "is not running");
     supervisor_stop(vm);
 }
 
-static void vm_do_restart(struct vm *vm, const struct request *request)
+static void vm_do_restart(struct vm *vm, struct request *request)
 {
     supervisor_restart(vm, request->fresh);
 }
 
-static void vm_pause(struct vm *vm, const struct request *request)
+static void vm_pause(struct vm *vm, struct request *request)
 {
     if (vm_change_state(vm, VM_RUNNING, VM_PAUSED))
         line_say("vm %s paused", vm->config->name);
-    else if (!request->all)
-        refuse(vm, "is not running");
+    else
+        refuse(vm, request, "is not running");
 }
 
-static void vm_resume(struct vm *vm, const struct request *request)
+static void vm_resume(struct vm *vm, struct request *request)
 {
     struct vcpu *vcpu;
 
@@ -71,45 +76,43 @@ static void vm_resume(struct vm *vm, const struct request *request)
             vcpu_request(vcpu, REQUEST_RESUMED);
     if (vm_change_state(vm, VM_PAUSED, VM_RUNNING))
         line_say("vm %s resumed", vm->config->name);
-    else if (!request->all)
-        refuse(vm, "is not paused");
+    else
+        refuse(vm, request, "is not paused");
 }
 
-static void vm_regs(struct vm *vm, const struct request *request)
+static void vm_regs(struct vm *vm, struct request *request)
 {
     struct vcpu *vcpu;
 
-    (void)request;
     if (!vm->starts || vm_state(vm) == VM_LOADING) {
-        refuse(vm, "has not run yet");
+        refuse(vm, request, "has not run yet");
         return;
     }
     for_each_vcpu (vcpu, vm)
         supervisor_send_registers(vcpu);
 }
 
-static void vm_nmi(struct vm *vm, const struct request *request)
+static void vm_nmi(struct vm *vm, struct request *request)
 {
     if (vm_state(vm) == VM_RUNNING || vm_state(vm) == VM_PAUSED) {
         vcpu_request(vm->vcpus[0], REQUEST_NMI);
         line_say("vm %s: NMI sent to vCPU 0", vm->config->name);
-    } else if (!request->all) {
-        refuse(vm, "is not running");
+    } else {
+        refuse(vm, request, "is not running");
     }
 }
 
-static void vm_report(struct vm *vm, const struct request *request)
+static void vm_report(struct vm *vm, struct request *request)
 {
     if (vm->starts)
         supervisor_request_report(vm);
-    else if (!request->all)
-        refuse(vm, "has not run yet");
+    else
+        refuse(vm, request, "has not run yet");
 }
 
-static void vm_console(struct vm *vm, const struct request *request)
+static void vm_console(struct vm *vm, struct request *request)
 {
-    (void)request;
-    console_attach(vm);
+    request->failed = !console_attach(vm, request->session);
 }
 
 static void reset(void)
@@ -119,13 +122,6 @@ static void reset(void)
     for_each_core (core)
         work_call(core, measure_reset_core, core);
     line_say("all totals start again from 0");
-}
-
-static void reboot(void)
-{
-    line_say("rebooting");
-    line_flush();
-    bringup_reboot();
 }
 
 static void list_memory(void)
@@ -146,13 +142,14 @@ enum {
 static const struct command {
     const char *first, *second;
     unsigned flags;
-    void (*for_vm)(struct vm *vm, const struct request *request);
+    void (*for_vm)(struct vm *vm, struct request *request);
     void (*once)(void);
     const char *help;
 } commands[] = {
     {"help", NULL, 0, NULL, help, "this list"},
     {"report", NULL, TAKES_ALL, vm_report, NULL, "a report now"},
     {"mpstat", NULL, 0, NULL, mpstat_send, "where each core's time went"},
+    {"counters", NULL, 0, NULL, owners_send, "who holds which counter"},
     {"reset", NULL, 0, NULL, reset, "start all totals again from 0"},
     {"vm", "list", TAKES_ALL, vm_list, list_memory, "the VMs and their states"},
     {"vm", "start", ON_VMS | TAKES_FRESH, vm_do_start, NULL, "boot it"},
@@ -163,7 +160,7 @@ static const struct command {
     {"vm", "regs", ON_VMS, vm_regs, NULL, "its registers and last exits"},
     {"vm", "nmi", ON_VMS, vm_nmi, NULL, "send its first vCPU an NMI"},
     {"console", NULL, NEEDS_NAME, vm_console, NULL, "type into it, until Ctrl-]"},
-    {"reboot", NULL, 0, NULL, reboot, "reset the whole machine"},
+    {"reboot", NULL, 0, NULL, control_reboot, "reset the whole machine"},
 };
 
 static struct text usage(const struct command *command)
@@ -234,7 +231,7 @@ static bool request_parse(struct request *request, unsigned flags, const char *c
     return request->name || request->all;
 }
 
-static void command_apply(const struct command *command, const struct request *request)
+static bool command_apply(const struct command *command, struct request *request)
 {
     bool found = false;
     struct vm *vm;
@@ -249,22 +246,24 @@ static void command_apply(const struct command *command, const struct request *r
         line_say("there is no vm %s; `vm list` shows them", request->name);
     else if (command->once)
         command->once();
+    return (found || !request->name) && !request->failed;
 }
 
-void command_run(char *line)
+bool command_run(char *line, const struct session *session)
 {
     const char *words[MAX_WORDS + 1];
     const struct command *command;
-    struct request request = {0};
+    struct request request = {.session = session};
 
     split_words(line, words);
     if (!words[0])
-        return;
+        return true;
     command = command_find(words);
     if (!command)
         line_say("unknown command; `help` lists them");
     else if (!request_parse(&request, command->flags, words + (command->second ? 2 : 1)))
         line_say("usage: %s", usage(command).chars);
     else
-        command_apply(command, &request);
+        return command_apply(command, &request);
+    return false;
 }

@@ -3,8 +3,7 @@
 
 #include "telemetry/line.h"
 
-#define MAX_COMMAND 120
-#define PROMPT      "tally: > "
+#define PROMPT "tally: > "
 
 #define CONTROL(letter) ((letter)&0x1f)
 #define KEY_DETACH      CONTROL(']')
@@ -20,33 +19,63 @@ static enum {
     IN_SEQUENCE
 } escape;
 static struct vm *attached;
+static const struct session *holder;
 
 const struct vm *console_attached(void)
 {
     return attached;
 }
 
-void console_attach(struct vm *vm)
+bool console_attach(struct vm *vm, const struct session *session)
 {
+    if (attached && holder != session) {
+        line_say("someone else is attached to %s", attached->config->name);
+        return false;
+    }
     line_say("attached to %s; Ctrl-] leaves", vm->config->name);
     attached = vm;
+    holder = session;
+    return true;
+}
+
+bool console_is_held_by(const struct session *session)
+{
+    return attached && holder == session;
+}
+
+void console_release(const struct session *session)
+{
+    if (console_is_held_by(session))
+        attached = NULL;
+}
+
+size_t console_give_input(const uint8_t *bytes, size_t size)
+{
+    uint32_t room = ring_room(&attached->console_input);
+
+    if (vm_state(attached) == VM_OFF)
+        return size;
+    size = LESSER(size, room);
+    ring_put(&attached->console_input, bytes, (uint32_t)size);
+    vcpu_request(attached->vcpus[0], REQUEST_CONSOLE_INPUT);
+    return size;
 }
 
 static void forward(uint8_t byte)
 {
-    struct vm *vm = attached;
-    enum vm_state state = vm_state(vm);
+    static uint64_t dropped;
+    const char *name = attached->config->name;
 
-    if (byte == KEY_DETACH) {
-        attached = NULL;
-        line_say("detached from %s", vm->config->name);
-        if (vm->console_input.dropped)
-            line_say("vm %s: %lu bytes of input were dropped: the guest did not read them",
-                     vm->config->name, vm->console_input.dropped);
-        vm->console_input.dropped = 0;
-    } else if (state != VM_OFF && ring_put(&vm->console_input, &byte, 1)) {
-        vcpu_request(vm->vcpus[0], REQUEST_CONSOLE_INPUT);
+    if (byte != KEY_DETACH) {
+        dropped += !console_give_input(&byte, 1);
+        return;
     }
+    attached = NULL;
+    line_say("detached from %s", name);
+    if (dropped)
+        line_say("vm %s: %lu bytes of input were dropped: the guest did not read them", name,
+                 dropped);
+    dropped = 0;
 }
 
 /* If someone else has spoken since the last key, the command so far is shown again. */
@@ -88,7 +117,7 @@ static void enter(void)
         return;
     }
     command[length] = '\0';
-    command_run(command);
+    command_run(command, NULL);
 }
 
 /* Cursor and function keys send ESC, then [ or O, then up to a byte from @ to ~. */
@@ -124,10 +153,10 @@ void console_receive(uint8_t byte)
     /* The LF of a CR LF that ended a command is neither an empty command nor the guest's. */
     bool repeated_end = byte == '\n' && previous == '\r';
 
-    previous = attached ? 0 : byte;
+    previous = console_is_held_by(NULL) ? 0 : byte;
     if (repeated_end)
         return;
-    if (attached)
+    if (console_is_held_by(NULL))
         forward(byte);
     else
         edit(byte);

@@ -1,7 +1,9 @@
 /* Serves the serial line: slowly while it is quiet, and at the FIFO's pace during traffic. */
 #include "core/control/control.h"
 
+#include "arch/x86/bringup.h"
 #include "arch/x86/instructions.h"
+#include "core/control/session.h"
 #include "drivers/clock.h"
 #include "drivers/uart.h"
 #include "telemetry/line.h"
@@ -16,13 +18,20 @@
 #define ROUNDS_PER_VISIT      16
 
 static uint64_t listen_until, reported_overruns;
+static bool rebooting;
+
+void control_reboot(void)
+{
+    rebooting = true;
+}
 
 static void receive(void)
 {
     int byte;
 
     for (unsigned i = 0; i < INPUT_BYTES_PER_VISIT && (byte = uart_receive()) >= 0; i++) {
-        console_receive((uint8_t)byte);
+        if (!session_receive((uint8_t)byte))
+            console_receive((uint8_t)byte);
         listen_until = clock_after_us(LISTEN_US);
     }
     if (uart_overruns() != reported_overruns) {
@@ -37,7 +46,15 @@ static uint64_t serve(void)
     uint64_t now = tsc_read(), due;
     bool busy;
 
+    if (now >= listen_until)
+        session_abandon_frame();
     receive();
+    sessions_expire(now);
+    if (rebooting) {
+        line_say("rebooting");
+        line_flush();
+        bringup_reboot();
+    }
     busy = supervisor_watch(now);
     for (unsigned round = 0; round < ROUNDS_PER_VISIT; round++) {
         busy |= line_is_hungry() && supervisor_feed_line(now);

@@ -115,7 +115,7 @@ static void start_other_cores(void)
 
 static NORETURN void first_core_main(struct core *core)
 {
-    if (!lapic_init())
+    if (!lapic_init(cores[core_count - 1]->apic_id > LAPIC_LAST_NARROW_ID))
         give_up("fatal", "the local APIC's timer does not run");
     bringup_reset_others();
     add_ram(RAM_FIRMWARE);

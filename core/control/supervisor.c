@@ -55,6 +55,7 @@ void supervisor_start(struct vm *vm, bool fresh_disk)
     struct watch *watch = watch_of(vm);
     struct vcpu *vcpu;
 
+    vm->open_regions = 0;
     for_each_vcpu (vcpu, vm)
         work_call(vcpu->core, measure_reset_vcpu, vcpu);
     watch->logged_refusals = 0;
@@ -75,6 +76,21 @@ void supervisor_restart(struct vm *vm, bool fresh_disk)
     supervisor_stop(vm);
     watch_of(vm)->restart = true;
     watch_of(vm)->fresh_disk = fresh_disk;
+}
+
+bool supervisor_will_start(const struct vm *vm)
+{
+    return watch_of(vm)->restart;
+}
+
+uint64_t supervisor_interval_ms(void)
+{
+    return interval_ticks / clock_khz();
+}
+
+unsigned supervisor_vm_count(void)
+{
+    return vm_count;
 }
 
 void supervisor_request_report(struct vm *vm)

@@ -9,6 +9,7 @@
 #define CORE_STACK_BYTES  (32 * KIB)
 #define FAULT_STACK_BYTES (8 * KIB)
 
+struct set_part;
 struct vcpu;
 struct work;
 
@@ -39,7 +40,9 @@ struct core {
     /* The measurement's. */
     struct vcpu *probe;
     struct bucket first_reading;
-    uint64_t fold_at;
+    uint64_t fold_at, rotate_at;
+    struct claim report_claims[DEFAULT_EVENTS]; /* no counters for those that never fit */
+    struct set_part *sets;
     struct report_core_totals totals;
 
     /* What other cores write. */

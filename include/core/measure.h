@@ -6,8 +6,17 @@
 /* Gives the default events their counters, and measures what the stubs add to them. */
 void measure_start(struct core *core);
 
-/* Empties the buckets into the totals. It is due again at `core->fold_at`. */
+/* Empties the buckets into everyone's totals. */
 void measure_fold(struct core *core);
+
+/* Right after a fold: gives the counters to whom the arbiter says, and calibrates them. */
+void measure_replan(struct core *core);
+
+/* After the core's sets have changed: which vCPUs read the counters, and which are observed. */
+void measure_choose_observers(struct core *core);
+
+/* Folds, and moves on to the next turn, if it is time. Returns when it next will be. */
+uint64_t measure_serve(struct core *core);
 
 /* These take a vCPU or a core as work_call() passes it. */
 void measure_publish(void *vcpu); /* into its `report` */
@@ -25,5 +34,5 @@ struct core_times {
 
 void measure_times(void *times);
 
-/* Why a default event is not being counted on that core, or NULL. */
+/* Why a default event is never counted on that core, or NULL. */
 const char *measure_why_unavailable(const struct core *core, enum default_event event);

@@ -1,6 +1,6 @@
 /*
- * Hands out the machine's RAM. Start-up takes all that will ever be needed, on one core at a time,
- * and nothing is given back: a VM keeps its memory from one run to the next.
+ * Hands out the machine's RAM. Start-up takes what the VMs need, and they keep it from one run to
+ * the next. After that only the line's core takes any, for tools. So there is no lock.
  */
 #pragma once
 
@@ -22,3 +22,4 @@ uint64_t memory_largest(uint64_t alignment, unsigned node);
 
 /* Zeroed whole pages, at their physical address, or NULL. */
 void *memory_allocate(size_t size, unsigned node);
+void memory_release(void *pages, size_t size, unsigned node);

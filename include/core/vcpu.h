@@ -50,6 +50,12 @@ struct vcpu_life {
     uint64_t last_rips[REMEMBERED_EXITS];
 };
 
+/* An observed exit whose cost is still growing. */
+struct open_exit {
+    enum tally_exit reason; /* START if there is none */
+    uint64_t ticks_before;  /* in its bucket */
+};
+
 struct vcpu {
     uint8_t control_block[PAGE_BYTES]; /* the back end's; first, so that one pointer serves both */
 
@@ -57,7 +63,13 @@ struct vcpu {
     struct meter *meter;
     struct bucket *open_bucket; /* the last exit's, which pays until the next entry */
     bool launched;
-    volatile bool attention; /* something must be looked at before the next entry */
+    union {
+        struct {
+            volatile bool attention; /* something must be looked at before the next entry */
+            bool observed;           /* someone wants to see each exit */
+        };
+        volatile uint16_t alerts; /* both, for one test on the exit path */
+    };
     struct vcpu_life life;
     struct ledger ledger;
 
@@ -67,6 +79,12 @@ struct vcpu {
     unsigned tlb_tag; /* unique on its core, and not 0 */
     bool split;       /* its exits read the counters */
     uint64_t waiting_since;
+    struct gates gates; /* those that its control block has */
+
+    unsigned place; /* among its core's vCPUs */
+    bool in_region; /* as of the last fold */
+    struct open_exit open_exit;
+    struct work marker_work;
 
     struct cpuid_table cpuid;
     struct guest_context context;

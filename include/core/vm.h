@@ -47,7 +47,7 @@ struct vm {
     unsigned index;
     const struct config_vm *config;
     const struct vm_files *files;
-    uint64_t epoch_seconds;
+    uint64_t epoch_seconds; /* the Unix time at which the TSC read 0 */
     struct ring console_output, console_input;
     uint8_t *disk; /* the copy that the guest writes to */
 
@@ -58,6 +58,7 @@ struct vm {
     enum vm_outcome outcome;
     struct text ending;
     struct vcpu *culprit;
+    int64_t open_regions;
     unsigned refusal_count;
     struct refusal refusals[MAX_REFUSALS];
 };

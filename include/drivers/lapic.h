@@ -1,10 +1,12 @@
-/* The real local APIC, in whichever mode the firmware left it, or x2APIC mode if there is one. */
+/* The real local APIC, in xAPIC or x2APIC mode. */
 #pragma once
 
 #include "core/lib/base.h"
 
+#define LAPIC_LAST_NARROW_ID 254
+
 /* Once, on the first core. False if the APIC cannot be mapped or its timer does not run. */
-MUST_CHECK bool lapic_init(void);
+MUST_CHECK bool lapic_init(bool has_wide_ids);
 
 /* On each of the other cores. */
 void lapic_enable(void);

@@ -29,7 +29,7 @@ enum meter_state {
 
 struct meter;
 
-/* Charges the first few slots and the TSC. Fence before calling it; it fences after. */
+/* Charges the first few slots and the TSC. */
 typedef void meter_reader(struct meter *meter, struct bucket *bucket);
 
 struct meter {

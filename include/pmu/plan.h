@@ -4,13 +4,16 @@
 #include "pmu/meter.h"
 
 /* An event is a selector: the bits of an event-select register that say what to count. */
-#define SELECT_CODE(event, umask)                                                                  \
-    (((uint64_t)(event)&0xff) | (uint64_t)(umask) << 8 | ((uint64_t)(event) >> 8) << 32)
 #define SELECT_USER      BIT(16)
 #define SELECT_KERNEL    BIT(17)
 #define SELECT_LEVELS    (SELECT_USER | SELECT_KERNEL)
 #define SELECT_INTERRUPT BIT(20)
 #define SELECT_ENABLE    BIT(22)
+
+/* AMD's bits, which on Intel stand for the same gating by other means. */
+#define SELECT_GUEST_ONLY BIT(40)
+#define SELECT_HOST_ONLY  BIT(41)
+#define SELECT_SIDES      (SELECT_GUEST_ONLY | SELECT_HOST_ONLY)
 
 /* Counters as bits of a mask. */
 typedef uint16_t counter_set;
@@ -21,12 +24,21 @@ typedef uint16_t counter_set;
 struct claim {
     uint64_t selector;
     counter_set counters; /* those that can count it; none if it is unavailable */
+    bool joins_group;     /* it is counted only together with the claim before it */
+    bool owned;           /* its owner programs and reads the counter; the meter does not */
+    bool withheld;        /* the arbiter's: it has no counter in this turn */
 };
 
-/* The host never runs in user mode, so such an event is the guest's without any reading. */
+/* The host never runs in user mode, so an event of that level alone is as good as gated. */
 static inline bool selector_is_guest_only(uint64_t selector)
 {
-    return !(selector & SELECT_KERNEL);
+    return !(selector & SELECT_HOST_ONLY) &&
+           (selector & SELECT_GUEST_ONLY || !(selector & SELECT_KERNEL));
+}
+
+static inline bool claim_needs_snapshots(const struct claim *claim)
+{
+    return !claim->owned && claim->selector & SELECT_KERNEL && !(claim->selector & SELECT_SIDES);
 }
 
 enum level {
@@ -45,13 +57,14 @@ struct slot {
     bool corrected;
 };
 
-/* Empty when zeroed. The slots that need a reading at every exit come first. */
+/* Empty when zeroed. The slots that need a reading at every exit come first, the owned last. */
 struct plan {
-    unsigned count, snapshot_count;
+    unsigned count, snapshot_count, metered_count;
     struct slot slots[PMU_COUNTERS];
 };
 
-/* Finds the claim a counter, moving others if that helps. An equal event's counter is shared. */
+/* Finds the claim a counter, moving others if that helps. An equal event's counter is shared,
+ * so owners must keep their selectors apart. */
 bool plan_add(struct plan *plan, const struct claim *claim);
 
 /* The slot that counts the claim's event, or -1. */

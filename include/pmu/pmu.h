@@ -1,18 +1,28 @@
 /* A core's counters. Only that core may call these functions. */
 #pragma once
 
+#include "pmu/arbiter.h"
 #include "pmu/events.h"
-#include "pmu/plan.h"
+
+/* Intel's global control for each side, which VMX loads. Both are 0 while nothing is gated. */
+struct gates {
+    uint64_t host, guest;
+};
 
 struct pmu {
     struct meter meter;
     struct plan plan;
+    struct arbiter arbiter;
+    struct gates gates;
+    counter_set guest_only, host_only;
 
     const struct pmu_driver *driver;
     struct cpu_model cpu;
     unsigned version; /* Intel's architectural one; on AMD, 2 for PerfMonV2 */
     unsigned general_width, fixed_width;
     bool full_width_writes;
+    bool can_gate;            /* as tested with a guest */
+    bool has_uneven_overhead; /* the stubs' share of an exact event has failed to repeat */
     counter_set present, usable;
     const char *counter_trouble[PMU_COUNTERS]; /* why one that is present is not usable */
 
@@ -27,6 +37,9 @@ struct pmu_driver {
     /* The counters that the event may run on, by the manuals. */
     counter_set (*candidates)(const struct pmu *pmu, uint64_t selector);
 
+    /* Why this CPU would count the event wrongly with a selector alone, or NULL. */
+    const char *(*objection)(const struct pmu *pmu, uint64_t selector);
+
     /* Starts a counter at `value`, or stops it if `selector` is 0. False if that did not stick. */
     bool (*program)(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value);
 };
@@ -36,6 +49,9 @@ extern const struct pmu_driver pmu_amd, pmu_intel;
 /* Finds the counters, and tests them and the default events. */
 void pmu_init(struct pmu *pmu, const struct cpu_model *cpu);
 void pmu_test(struct pmu *pmu);
+
+/* Fills in the claim for a tool's selector. NULL, or why it cannot be counted here. */
+MUST_CHECK const char *pmu_claim(const struct pmu *pmu, uint64_t selector, struct claim *claim);
 
 /* Sets the counters to work. The buckets must be empty, since their slots change meaning. */
 void pmu_apply(struct pmu *pmu, const struct plan *plan);

@@ -1,11 +1,19 @@
 /* The way out over the serial line. Only the core that serves the line may use it. */
 #pragma once
 
+#include "core/lib/frame.h"
 #include "core/lib/text.h"
 
 /* Queues a whole line. */
 void line_send(const struct text *line);
 void line_say(const char *format, ...) PRINTF(1); /* as "tally: ..." */
+
+/* Until it is called with NULL, what line_say() says goes there instead. */
+void line_divert(struct wire_writer *to);
+
+/* A mark is the place where the queue ends now. */
+uint32_t line_mark(void);
+bool line_has_sent(uint32_t mark);
 
 /*
  * For a speaker whose line comes in pieces, such as a prompt. line_resume() returns true if its

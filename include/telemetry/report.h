@@ -29,6 +29,8 @@ struct report {
     struct report_core_totals core;
     const char *unavailable[REPORTED_EVENTS]; /* why, or NULL */
     const char *meaning[REPORTED_EVENTS];
+    unsigned uncovered[REPORTED_EVENTS]; /* time without a counter, in hundredths of a per cent */
+    bool uneven_overhead;
     const char *core_type; /* on hybrid parts */
     struct estimate ucpi[SIDE_COUNT], umpl[SIDE_COUNT];
 };
@@ -39,6 +41,9 @@ struct report_label {
     uint64_t number;
     unsigned vcpu, core;
 };
+
+/* Scales up the events that had a counter for only part of the time. */
+void report_scale(struct report *report);
 
 /* Ends the estimates' window at the totals now in the report. */
 void report_update_estimates(struct report *report);

@@ -88,7 +88,7 @@ static void test_hides_what_we_do_not_switch(void **state)
              (uint32_t[]){5, 0xa, 0x15, 0x8000000a, 0x8000001b, 0x8000001f, 0x80000022, 0};
          *leaf; leaf++)
         expect(*leaf, 0, (struct cpuid_regs){0});
-    assert_int_equal(cpuid_table_cr4_bits(&table), 0x370fbf);
+    assert_int_equal(cpuid_table_cr4_bits(&table), 0x370fff);
     assert_int_equal(cpuid_table_efer_bits(&table), 0xcd01);
 }
 
@@ -121,7 +121,7 @@ static void test_old_core(void **state)
     expect(7, 0, (struct cpuid_regs){0});
     expect(0xd, 0, (struct cpuid_regs){0});
     assert_false(cpuid_table_allows_xcr0(&table, XCR0_X87));
-    assert_int_equal(cpuid_table_cr4_bits(&table), 0x7bf);
+    assert_int_equal(cpuid_table_cr4_bits(&table), 0x7ff);
 }
 
 static void test_xsave(void **state)
@@ -174,7 +174,7 @@ static void test_hypervisor_leaves(void **state)
     expect(0x40000001, 0, (struct cpuid_regs){.eax = 0x100004a});
     expect(0x40000002, 0, (struct cpuid_regs){0});
     expect(0x40000010, 0, (struct cpuid_regs){2500000, 2500000, 0, 0});
-    assert_int_equal(tally.eax, 0x40000100);
+    assert_int_equal(tally.eax, 0x40000102);
     assert_memory_equal((char *)&tally + sizeof(tally.eax), "Tallyvisor\0\0", 12);
 }
 

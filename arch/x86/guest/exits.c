@@ -3,7 +3,9 @@
 #include "arch/x86/guest/msr.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
+#include "core/observe.h"
 #include "core/scheduler.h"
+#include "tally/guest.h"
 
 #define NO_SUCH_HYPERCALL (-1000) /* as KVM answers, whose signature we show */
 #define HIGHEST_CR8       15
@@ -34,9 +36,11 @@ static NOINLINE void cpuid_compute(struct vcpu *vcpu)
         .xcr0 = vcpu->cpuid.xcr0_allowed ? xcr0_read() : 0,
         .apic_enabled = vlapic_is_enabled(&vcpu->lapic),
     };
-    struct cpuid_regs regs = cpuid_table_answer(&vcpu->cpuid, (uint32_t)vcpu->gprs[RAX],
-                                                (uint32_t)vcpu->gprs[RCX], &state);
+    uint32_t leaf = (uint32_t)vcpu->gprs[RAX], subleaf = (uint32_t)vcpu->gprs[RCX];
+    struct cpuid_regs regs = cpuid_table_answer(&vcpu->cpuid, leaf, subleaf, &state);
 
+    if (leaf == TALLY_CPUID_REGION_BEGIN || leaf == TALLY_CPUID_REGION_END)
+        observe_marker(vcpu, leaf == TALLY_CPUID_REGION_BEGIN, subleaf);
     cpuid_return(vcpu, &regs);
 }
 

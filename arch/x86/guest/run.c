@@ -4,6 +4,7 @@
 #include "arch/x86/guest/paravirt.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
+#include "core/observe.h"
 #include "core/scheduler.h"
 #include "core/vm.h"
 #include "drivers/clock.h"
@@ -171,7 +172,7 @@ static unsigned inject(struct vcpu *vcpu)
            (interrupt_is_pending(vcpu) ? BLOCKS_INTERRUPTS : 0);
 }
 
-bool guest_attend(struct vcpu *vcpu)
+static bool guest_attend(struct vcpu *vcpu)
 {
     uint64_t now, deadline;
     unsigned waiting;
@@ -190,6 +191,13 @@ bool guest_attend(struct vcpu *vcpu)
     deadline = guest_deadline(vcpu);
     core_set_timer(vcpu->core, LESSER(deadline, vcpu->core->leave_at));
     return true;
+}
+
+bool guest_heed_alerts(struct vcpu *vcpu)
+{
+    if (vcpu->observed)
+        observe_exit(vcpu);
+    return !vcpu->attention || guest_attend(vcpu);
 }
 
 static NOINLINE void begin(struct vcpu *vcpu)

@@ -35,20 +35,30 @@ static void reset_common(struct vcpu *vcpu, uint64_t cr0, struct guest_segment c
                          (struct guest_segment){0, SEGMENT_PRESENT | TYPE_BUSY_TSS, REAL_LIMIT, 0});
 }
 
-void guest_reset_flat(struct vcpu *vcpu, unsigned level)
+static struct guest_segment flat_segment(uint16_t selector, uint16_t type, unsigned level)
 {
     uint16_t flat = SEGMENT_PRESENT | SEGMENT_32_BIT | SEGMENT_PAGES | level << SEGMENT_LEVEL_SHIFT;
 
-    reset_common(vcpu, CR0_PE | CR0_ET | CR0_NE,
-                 (struct guest_segment){GUEST_ENTRY_CS | level, flat | TYPE_CODE, UINT32_MAX, 0},
-                 (struct guest_segment){GUEST_ENTRY_DS | level, flat | TYPE_DATA, UINT32_MAX, 0});
+    return (struct guest_segment){selector | level, flat | type, UINT32_MAX, 0};
+}
+
+void guest_reset_flat(struct vcpu *vcpu)
+{
+    reset_common(vcpu, CR0_PE | CR0_ET | CR0_NE, flat_segment(GUEST_ENTRY_CS, TYPE_CODE, 0),
+                 flat_segment(GUEST_ENTRY_DS, TYPE_DATA, 0));
+}
+
+void guest_set_flat_level(struct vcpu *vcpu, unsigned level)
+{
+    backend->set_segment(vcpu, CS, flat_segment(GUEST_ENTRY_CS, TYPE_CODE, level));
+    backend->set_segment(vcpu, SS, flat_segment(GUEST_ENTRY_DS, TYPE_DATA, level));
 }
 
 void guest_reset_at_kernel(struct vcpu *vcpu)
 {
     const struct guest_entry *entry = &vcpu->vm->entry;
 
-    guest_reset_flat(vcpu, 0);
+    guest_reset_flat(vcpu);
     backend->set_segment(vcpu, GDTR,
                          (struct guest_segment){0, 0, entry->gdt_limit, entry->gdt_base});
     backend->set(vcpu, GUEST_RIP, entry->eip);

@@ -232,9 +232,9 @@ __attribute__((used)) struct bucket *svm_handle_exit(struct vcpu *vcpu)
     } else {
         guest_count_exit(vcpu, handle_other(vcpu), rip);
     }
-    if (UNLIKELY(vcpu->attention)) {
+    if (UNLIKELY(vcpu->alerts)) {
         vmcb->tlb_control = 0;
-        if (!guest_attend(vcpu))
+        if (!guest_heed_alerts(vcpu))
             return NULL;
         mirror_priority(vcpu);
     }

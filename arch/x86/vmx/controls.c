@@ -101,5 +101,7 @@ bool vmx_controls_derive(struct vmx_controls *controls, struct text *why_not)
     if (controls->cpu & CPU_CR3_EXITS)
         return text_fail(why_not, "this CPU's VMX insists on exits for CR3: use Westmere or later");
     controls->cpu &= ~windows;
+    controls->can_load_counters = allowed(MSR_VMX_TRUE_EXIT) & EXIT_LOAD_COUNTERS &&
+                                  allowed(MSR_VMX_TRUE_ENTRY) & ENTRY_LOAD_COUNTERS;
     return derive_paging(controls, why_not);
 }

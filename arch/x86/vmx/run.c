@@ -154,6 +154,8 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu, uint64_t reason, 
     case VMX_EXIT_MONITOR:
     case VMX_EXIT_INVEPT:
     case VMX_EXIT_INVVPID:
+    case VMX_EXIT_SEAMCALL:
+    case VMX_EXIT_TDCALL:
         guest_raise(vcpu, VECTOR_INVALID_OPCODE, 0);
         return TALLY_EXIT_FORBIDDEN;
     case VMX_EXIT_TRIPLE_FAULT:
@@ -231,7 +233,7 @@ __attribute__((used)) struct bucket *vmx_handle_exit(struct vcpu *vcpu)
     } else {
         guest_count_exit(vcpu, handle_other(vcpu, reason, rip), rip);
     }
-    if (UNLIKELY(vcpu->attention) && !guest_attend(vcpu))
+    if (UNLIKELY(vcpu->alerts) && !guest_heed_alerts(vcpu))
         return NULL;
     return prepare_entry(vcpu);
 }
@@ -245,8 +247,26 @@ __attribute__((used)) void vmx_handle_refusal(struct vcpu *vcpu)
             vmx_explain_error(error));
 }
 
+static NOINLINE void load_gates(struct vcpu *vcpu, struct gates gates)
+{
+    uint64_t entry = vmcs_read(VMCS_ENTRY_CONTROLS) & ~ENTRY_LOAD_COUNTERS;
+    bool any = gates.host | gates.guest;
+
+    vcpu->gates = gates;
+    if (!vmx_controls.can_load_counters)
+        return;
+    vmcs_write(VMCS_HOST_COUNTERS, gates.host);
+    vmcs_write(VMCS_GUEST_COUNTERS, gates.guest);
+    vmcs_write(VMCS_ENTRY_CONTROLS, entry | (any ? ENTRY_LOAD_COUNTERS : 0));
+    vmcs_write(VMCS_EXIT_CONTROLS, vmx_controls.exit | (any ? EXIT_LOAD_COUNTERS : 0));
+}
+
 void vmx_run(struct vcpu *vcpu)
 {
+    struct gates gates = vcpu->core->pmu.gates;
+
     vmcs_select(vcpu);
+    if (gates.host != vcpu->gates.host || gates.guest != vcpu->gates.guest)
+        load_gates(vcpu, gates);
     vmx_loop(vcpu, prepare_entry(vcpu));
 }

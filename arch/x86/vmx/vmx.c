@@ -180,6 +180,7 @@ static void vmx_reset(struct vcpu *vcpu)
         memcpy(vcpu->control_block, &vmx_controls.revision, sizeof(vmx_controls.revision));
     __asm__ volatile("vmclear %0" : : "m"(address) : "cc", "memory");
     vcpu->launched = false;
+    vcpu->gates = (struct gates){0};
     vcpu->core->selected = NULL;
     vmcs_select(vcpu);
     for (size_t i = 0; i < ARRAY_SIZE(zeroed); i++)
@@ -288,6 +289,9 @@ static unsigned vmx_blocks(struct vcpu *vcpu)
 static void vmx_await_windows(struct vcpu *vcpu, unsigned blocks)
 {
     vmcs_select(vcpu);
+    /* Some CPUs open the NMI window in the shadow of STI, where we would never inject. */
+    if (blocks & BLOCKS_NMI && vmcs_read(VMCS_GUEST_BLOCKING) & BLOCKING_BY_STI)
+        blocks = BLOCKS_INTERRUPTS;
     vmcs_write(VMCS_CPU_CONTROLS, vmx_controls.cpu | (blocks & BLOCKS_NMI ? CPU_NMI_WINDOW : 0) |
                                       (blocks & BLOCKS_INTERRUPTS ? CPU_INTERRUPT_WINDOW : 0));
 }

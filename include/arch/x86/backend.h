@@ -82,7 +82,7 @@ struct backend {
     unsigned (*blocks)(struct vcpu *vcpu);
     void (*await_windows)(struct vcpu *vcpu, unsigned blocks);
 
-    /* Enters the guest and handles its exits until guest_attend() says no. */
+    /* Enters the guest and handles its exits until guest_heed_alerts() says no. */
     void (*run)(struct vcpu *vcpu);
 
     /* This one needs no context. It takes effect by the next entry. */

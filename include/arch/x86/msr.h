@@ -7,6 +7,7 @@
 #define MSR_PLATFORM_ID       0x17
 #define MSR_APIC_BASE         0x1b
 #define MSR_FEATURE_CONTROL   0x3a
+#define MSR_TSC_ADJUST        0x3b
 #define MSR_SPEC_CTRL         0x48
 #define MSR_PRED_CMD          0x49
 #define MSR_MICROCODE         0x8b
@@ -46,6 +47,7 @@
 
 #define FEATURE_CONTROL_LOCKED BIT(0)
 #define FEATURE_CONTROL_VMX    BIT(2)
+#define MISC_LIMIT_CPUID       BIT(22)
 #define DE_CFG_SERIAL_LFENCE   BIT(1)
 #define PAT_AT_RESET           0x0007040600070406UL
 

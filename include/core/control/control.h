@@ -19,15 +19,28 @@ void supervisor_describe(const struct vm *vm, struct text *text);
 bool supervisor_watch(uint64_t now);
 bool supervisor_feed_line(uint64_t now);
 uint64_t supervisor_next_report(void);
+uint64_t supervisor_interval_ms(void);
+unsigned supervisor_vm_count(void);
+bool supervisor_will_start(const struct vm *vm);
 
-/* console.c is the line editor, and commands.c what it runs. */
+/* console.c is the line editor, and commands.c what it runs. A NULL session is the keyboard. */
+#define MAX_COMMAND 120
+
+struct session;
+
 void console_receive(uint8_t byte);
-void console_attach(struct vm *vm);
+bool console_attach(struct vm *vm, const struct session *session);
+void console_release(const struct session *session);
+bool console_is_held_by(const struct session *session);
+size_t console_give_input(const uint8_t *bytes, size_t size);
 const struct vm *console_attached(void);
-void command_run(char *line);
+bool command_run(char *line, const struct session *session);
 
-/* mpstat.c */
+/* Resets the machine once the line has sent everything. */
+void control_reboot(void);
+
 void mpstat_send(void);
+void owners_send(void);
 
 static inline const char *plural(uint64_t count)
 {

@@ -18,8 +18,8 @@ uint64_t guest_deadline(const struct vcpu *vcpu);
 /* Runs it until it halts or the core is wanted. */
 void guest_run(struct vcpu *vcpu);
 
-/* The back ends call this when `attention` is set. False means that the run ends here. */
-MUST_CHECK bool guest_attend(struct vcpu *vcpu);
+/* The back ends call this after an exit, if it has `alerts`. False means that the run ends here. */
+MUST_CHECK bool guest_heed_alerts(struct vcpu *vcpu);
 
 /* And this for every exit, with the RIP at which it happened. */
 static ALWAYS_INLINE void guest_count_exit(struct vcpu *vcpu, enum tally_exit reason, uint64_t rip)

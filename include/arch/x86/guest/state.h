@@ -7,8 +7,9 @@
 #define DR6_AT_RESET    0xffff0ff0UL
 #define DR6_SINGLE_STEP BIT(14)
 
-/* Flat 32-bit protected mode at that privilege level, with no descriptor tables. */
-void guest_reset_flat(struct vcpu *vcpu, unsigned level);
+/* Flat 32-bit protected mode with no descriptor tables. The second changes its privilege level. */
+void guest_reset_flat(struct vcpu *vcpu);
+void guest_set_flat_level(struct vcpu *vcpu, unsigned level);
 void guest_reset_at_kernel(struct vcpu *vcpu);
 
 /* Real mode, as after INIT and a start-up IPI. */

@@ -17,8 +17,10 @@ enum vmcs_field {
     VMCS_GUEST_DEBUGCTL = 0x2802,
     VMCS_GUEST_PAT = 0x2804,
     VMCS_GUEST_EFER = 0x2806,
+    VMCS_GUEST_COUNTERS = 0x2808,
     VMCS_HOST_PAT = 0x2c00,
     VMCS_HOST_EFER = 0x2c02,
+    VMCS_HOST_COUNTERS = 0x2c04,
     VMCS_PIN_CONTROLS = 0x4000,
     VMCS_CPU_CONTROLS = 0x4002,
     VMCS_EXCEPTION_MAP = 0x4004,
@@ -105,6 +107,8 @@ enum vmx_exit {
     VMX_EXIT_INVVPID = 53,
     VMX_EXIT_WBINVD = 54,
     VMX_EXIT_XSETBV = 55,
+    VMX_EXIT_SEAMCALL = 76,
+    VMX_EXIT_TDCALL = 77,
 };
 
 #define VMX_ENTRY_FAILED BIT(31) /* in the exit reason */
@@ -133,15 +137,17 @@ enum vmx_exit {
 #define SECONDARY_INVPCID      BIT(12)
 #define SECONDARY_XSAVES       BIT(20)
 
-#define EXIT_SAVE_DEBUG  BIT(2)
-#define EXIT_HOST_64_BIT BIT(9)
-#define EXIT_SWITCH_PAT  BITS(19, 18)
-#define EXIT_SWITCH_EFER BITS(21, 20)
+#define EXIT_SAVE_DEBUG    BIT(2)
+#define EXIT_HOST_64_BIT   BIT(9)
+#define EXIT_LOAD_COUNTERS BIT(12) /* IA32_PERF_GLOBAL_CTRL */
+#define EXIT_SWITCH_PAT    BITS(19, 18)
+#define EXIT_SWITCH_EFER   BITS(21, 20)
 
-#define ENTRY_LOAD_DEBUG BIT(2)
-#define ENTRY_LONG_MODE  BIT(9)
-#define ENTRY_LOAD_PAT   BIT(14)
-#define ENTRY_LOAD_EFER  BIT(15)
+#define ENTRY_LOAD_DEBUG    BIT(2)
+#define ENTRY_LONG_MODE     BIT(9)
+#define ENTRY_LOAD_COUNTERS BIT(13)
+#define ENTRY_LOAD_PAT      BIT(14)
+#define ENTRY_LOAD_EFER     BIT(15)
 
 #define BLOCKING_BY_STI    BIT(0)
 #define BLOCKING_BY_MOV_SS BIT(1)
@@ -154,6 +160,7 @@ struct vmx_controls {
     uint32_t revision;
     uint32_t pin, cpu, secondary, exit, entry;
     uint64_t cr0_forced, cr4_forced; /* bits that must be set */
+    bool can_load_counters;
     uint64_t largest_page;
     uint64_t invept_type, invvpid_type;
 };

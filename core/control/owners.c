@@ -1,0 +1,60 @@
+/* Who holds which counter. */
+#include "core/control/control.h"
+
+#include "telemetry/line.h"
+
+static void add_holder(struct text *line, const struct plan *plan, const struct client *client,
+                       int slot)
+{
+    for (unsigned i = 0; i < client->claim_count; i++) {
+        if (plan_find(plan, &client->claims[i]) == slot) {
+            text_add(line, ", %s%s", client->name, client->multiplexed ? " (in turns)" : "");
+            return;
+        }
+    }
+}
+
+static void describe_use(const struct pmu *pmu, unsigned counter, struct text *line)
+{
+    const struct plan *plan = &pmu->plan;
+
+    if (pmu->counter_trouble[counter]) {
+        text_add(line, "left alone: %s", pmu->counter_trouble[counter]);
+        return;
+    }
+    for (unsigned slot = 0; slot < plan->count; slot++) {
+        if (plan->slots[slot].counter != counter)
+            continue;
+        text_add(line, "selector 0x%lx", plan->slots[slot].claim.selector);
+        for (const struct client *client = pmu->arbiter.clients; client; client = client->next)
+            add_holder(line, plan, client, (int)slot);
+        add_holder(line, plan, &pmu->arbiter.report, (int)slot);
+        return;
+    }
+    text_add(line, "free");
+}
+
+/* On each core in turn, since its plan may be changing. The line's core is waiting meanwhile. */
+static void send_core(void *argument)
+{
+    const struct core *core = argument;
+
+    if (!core->pmu.present)
+        line_say("core %u: no counters", core->number);
+    for_each_bit (counter, core->pmu.present) {
+        struct text line = {0};
+
+        counter_describe((unsigned)counter, &line);
+        text_add(&line, ": ");
+        describe_use(&core->pmu, (unsigned)counter, &line);
+        line_say("core %u: %s", core->number, line.chars);
+    }
+}
+
+void owners_send(void)
+{
+    struct core *core;
+
+    for_each_core (core)
+        work_call(core, send_core, core);
+}

@@ -1,0 +1,13 @@
+/* Looks at single exits, for those who want more than totals. It costs nothing until they do. */
+#pragma once
+
+#include "core/vcpu.h"
+
+/* At the end of each exit's handling, while the vCPU is `observed`. */
+void observe_exit(struct vcpu *vcpu);
+
+/* An exit's cost is known once its bucket has been charged: by the next exit, or a fold. */
+void observe_finish(struct vcpu *vcpu);
+
+/* The guest has passed a region marker. */
+void observe_marker(struct vcpu *vcpu, bool begin, uint32_t region);

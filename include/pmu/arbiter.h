@@ -1,0 +1,32 @@
+/*
+ * Decides who gets a core's counters. Clients whose events all fit keep their counters, the others
+ * take turns with what is left, and the built-in report has the rest.
+ */
+#pragma once
+
+#include "pmu/plan.h"
+
+struct client {
+    const char *name;
+    struct claim *claims;
+    unsigned claim_count;
+    bool needs_all; /* it cannot take turns */
+
+    /* The arbiter's. */
+    bool multiplexed;
+    struct client *next;
+};
+
+/* Empty when zeroed. */
+struct arbiter {
+    struct client *clients; /* oldest first */
+    struct client report;
+    unsigned turn;
+};
+
+/* NULL, or why the client cannot be served. Nobody who was admitted earlier loses by it. */
+MUST_CHECK const char *arbiter_admit(struct arbiter *arbiter, struct client *client);
+void arbiter_dismiss(struct arbiter *arbiter, struct client *client);
+
+/* The plan for the next turn, which also sets each claim's `withheld`. True if turns are needed. */
+bool arbiter_plan(struct arbiter *arbiter, struct plan *plan);

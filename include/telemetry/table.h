@@ -1,0 +1,17 @@
+/* Counts and sums by key, in bounded time and space. */
+#pragma once
+
+#include "core/lib/base.h"
+
+struct table_entry {
+    uint64_t key, tag; /* together they name the entry */
+    uint64_t count, sum;
+};
+
+struct table {
+    struct table_entry *entries; /* zeroed at first; unused while the count is 0 */
+    size_t capacity;             /* a power of two */
+    uint64_t missed;             /* values that found no room */
+};
+
+void table_add(struct table *table, uint64_t key, uint64_t tag, uint64_t value);

@@ -1,0 +1,154 @@
+#include "pmu/arbiter.h"
+
+static unsigned group_end(const struct client *client, unsigned first)
+{
+    do
+        first++;
+    while (first < client->claim_count && client->claims[first].joins_group);
+    return first;
+}
+
+/* All of these claims or none. One that no counter here can count asks for nothing. */
+static bool plan_add_all(struct plan *plan, const struct claim *claims, unsigned count)
+{
+    struct plan trial = *plan;
+
+    for (unsigned i = 0; i < count; i++)
+        if (claims[i].counters && !plan_add(&trial, &claims[i]))
+            return false;
+    *plan = trial;
+    return true;
+}
+
+static bool plan_add_steady(const struct arbiter *arbiter, struct plan *plan)
+{
+    *plan = (struct plan){0};
+    for (const struct client *client = arbiter->clients; client; client = client->next)
+        if (!client->multiplexed && !plan_add_all(plan, client->claims, client->claim_count))
+            return false;
+    return true;
+}
+
+static bool every_group_fits(const struct client *client, const struct plan *steady)
+{
+    for (unsigned first = 0, end; first < client->claim_count; first = end) {
+        struct plan trial = *steady;
+
+        end = group_end(client, first);
+        if (!plan_add_all(&trial, client->claims + first, end - first))
+            return false;
+    }
+    return true;
+}
+
+static bool everyone_is_served(const struct arbiter *arbiter)
+{
+    struct plan steady;
+
+    if (!plan_add_steady(arbiter, &steady))
+        return false;
+    for (const struct client *client = arbiter->clients; client; client = client->next)
+        if (client->multiplexed && !every_group_fits(client, &steady))
+            return false;
+    return true;
+}
+
+/* Makes it steady if that leaves room for everyone's turns. */
+static void promote(const struct arbiter *arbiter, struct client *client)
+{
+    client->multiplexed = false;
+    client->multiplexed = !everyone_is_served(arbiter);
+}
+
+static void unlink(struct arbiter *arbiter, const struct client *client)
+{
+    for (struct client **link = &arbiter->clients; *link; link = &(*link)->next) {
+        if (*link == client) {
+            *link = client->next;
+            return;
+        }
+    }
+}
+
+/* An owner programs its own counter, which therefore must not move. */
+static void pin_owned(const struct arbiter *arbiter, struct client *client)
+{
+    struct plan steady;
+
+    plan_add_steady(arbiter, &steady);
+    for (struct claim *claim = client->claims; claim < client->claims + client->claim_count;
+         claim++)
+        if (claim->owned)
+            claim->counters = BIT(steady.slots[plan_find(&steady, claim)].counter);
+}
+
+const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
+{
+    struct client **link = &arbiter->clients;
+    struct plan empty = {0};
+
+    while (*link)
+        link = &(*link)->next;
+    *link = client;
+    client->next = NULL;
+    promote(arbiter, client);
+    if (!client->multiplexed)
+        pin_owned(arbiter, client);
+    if (!client->multiplexed || (!client->needs_all && everyone_is_served(arbiter)))
+        return NULL;
+    unlink(arbiter, client);
+    if (client->needs_all ? plan_add_all(&empty, client->claims, client->claim_count)
+                          : every_group_fits(client, &empty))
+        return "others hold the counters that it needs; `counters` on the console, or `tally list "
+               "--owners`, shows who";
+    return "events that must be counted together need more counters than the core has for them";
+}
+
+void arbiter_dismiss(struct arbiter *arbiter, struct client *client)
+{
+    unlink(arbiter, client);
+    for (struct client *other = arbiter->clients; other; other = other->next)
+        if (other->multiplexed)
+            promote(arbiter, other);
+}
+
+static void offer(struct plan *plan, struct claim *claims, unsigned count)
+{
+    bool fits = plan_add_all(plan, claims, count);
+
+    for (unsigned i = 0; i < count; i++)
+        claims[i].withheld = !fits;
+}
+
+/* Offers counters to those groups whose numbers lie in the range. Returns how many there are. */
+static unsigned offer_groups(struct arbiter *arbiter, struct plan *plan, unsigned from, unsigned to)
+{
+    unsigned number = 0;
+
+    for (struct client *client = arbiter->clients; client; client = client->next) {
+        for (unsigned first = 0, end; client->multiplexed && first < client->claim_count;
+             first = end, number++) {
+            end = group_end(client, first);
+            if (number >= from && number < to)
+                offer(plan, client->claims + first, end - first);
+        }
+    }
+    return number;
+}
+
+bool arbiter_plan(struct arbiter *arbiter, struct plan *plan)
+{
+    unsigned groups;
+
+    *plan = (struct plan){0};
+    for (struct client *client = arbiter->clients; client; client = client->next)
+        if (!client->multiplexed)
+            offer(plan, client->claims, client->claim_count);
+    /* Each group comes first in turn, so each is sure to be counted. */
+    groups = offer_groups(arbiter, plan, arbiter->turn, UINT32_MAX);
+    offer_groups(arbiter, plan, 0, arbiter->turn);
+    arbiter->turn = arbiter->turn + 1 < groups ? arbiter->turn + 1 : 0;
+    for (unsigned i = 0; i < arbiter->report.claim_count; i++)
+        offer(plan, &arbiter->report.claims[i], 1);
+    return groups > 0;
+}
