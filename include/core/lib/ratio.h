@@ -11,7 +11,8 @@ static inline uint64_t ratio_scale(uint64_t value, uint64_t numerator, uint64_t 
 
     if (high >= denominator)
         return UINT64_MAX;
-    __asm__("divq %2" : "+a"(low), "+d"(high) : "rm"(denominator) : "cc");
+    /* Volatile, or the compiler may move the division ahead of the test. */
+    __asm__ volatile("divq %2" : "+a"(low), "+d"(high) : "rm"(denominator) : "cc");
     return low;
 }
 
