@@ -15,6 +15,15 @@
 /* From EVENT_LOADS to EVENT_TLB_MISSES. */
 #define MEMORY_EVENTS (REPORTED_EVENTS - EVENT_LOADS)
 
+/* clang-format off */
+#define ZEN_EVENTS(cache_code, cache_meaning) \
+    {{0x0129, DISPATCHED_LOADS}, {0x0229, DISPATCHED_STORES}, {cache_code, cache_meaning}, \
+     {0xf045, NULL}}
+/* clang-format on */
+#define ZEN_1_EVENTS ZEN_EVENTS(0x0964, L2_MISSES)
+#define ZEN_2_EVENTS ZEN_EVENTS(0x4843, MEMORY_FILLS)
+
+/* A row holds until the next one. */
 static const struct amd_row {
     uint8_t family, first_model;
     struct event_definition events[MEMORY_EVENTS];
@@ -30,31 +39,12 @@ static const struct amd_row {
       {0x177e, L2_MISSES},
       {0x0746, NULL}}},
     {0x16, 0, {{0x0129, DISPATCHED_LOADS}, {0x0229, DISPATCHED_STORES}, {0}, {0x0c46, NULL}}},
-    /* Zen 1, then Zen 2 to Zen 5 with Hygon's Zen 1 in between. */
-    {0x17,
-     0,
-     {{0x0129, DISPATCHED_LOADS},
-      {0x0229, DISPATCHED_STORES},
-      {0x0964, L2_MISSES},
-      {0xf045, NULL}}},
-    {0x17,
-     0x30,
-     {{0x0129, DISPATCHED_LOADS},
-      {0x0229, DISPATCHED_STORES},
-      {0x4843, MEMORY_FILLS},
-      {0xf045, NULL}}},
-    {0x18,
-     0,
-     {{0x0129, DISPATCHED_LOADS},
-      {0x0229, DISPATCHED_STORES},
-      {0x0964, L2_MISSES},
-      {0xf045, NULL}}},
-    {0x19,
-     0,
-     {{0x0129, DISPATCHED_LOADS},
-      {0x0229, DISPATCHED_STORES},
-      {0x4843, MEMORY_FILLS},
-      {0xf045, NULL}}},
+    {0x17, 0x00, ZEN_1_EVENTS},
+    {0x17, 0x30, ZEN_2_EVENTS},
+    {0x17, 0x50, ZEN_1_EVENTS},
+    {0x17, 0x60, ZEN_2_EVENTS},
+    {0x18, 0, ZEN_1_EVENTS}, /* Hygon */
+    {0x19, 0, ZEN_2_EVENTS}, /* Zen 3 to Zen 5 kept the codes */
     {0x1b, 0, {{0}}},
 };
 
