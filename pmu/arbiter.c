@@ -70,16 +70,30 @@ static void unlink(struct arbiter *arbiter, const struct client *client)
     }
 }
 
-/* An owner programs its own counter, which therefore must not move. */
-static void pin_owned(const struct arbiter *arbiter, struct client *client)
+/* Ties the claim to a counter that nobody needs for their turns. */
+static bool pin(const struct arbiter *arbiter, struct claim *claim)
 {
-    struct plan steady;
+    counter_set candidates = claim->counters;
 
-    plan_add_steady(arbiter, &steady);
-    for (struct claim *claim = client->claims; claim < client->claims + client->claim_count;
-         claim++)
-        if (claim->owned)
-            claim->counters = BIT(steady.slots[plan_find(&steady, claim)].counter);
+    for (counter_set left = candidates; left; left &= ~claim->counters) {
+        claim->counters = BIT(plan_preferred(left));
+        if (everyone_is_served(arbiter))
+            return true;
+    }
+    claim->counters = candidates;
+    return false;
+}
+
+/* An owner programs its own counter, which therefore must not move. */
+static bool pin_owned(const struct arbiter *arbiter, struct client *client)
+{
+    for (unsigned i = 0; i < client->claim_count; i++) {
+        struct claim *claim = &client->claims[i];
+
+        if (claim->owned && claim->counters && !pin(arbiter, claim))
+            return false;
+    }
+    return true;
 }
 
 const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
@@ -92,9 +106,8 @@ const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
     *link = client;
     client->next = NULL;
     promote(arbiter, client);
-    if (!client->multiplexed)
-        pin_owned(arbiter, client);
-    if (!client->multiplexed || (!client->needs_all && everyone_is_served(arbiter)))
+    if (client->multiplexed ? !client->needs_all && everyone_is_served(arbiter)
+                            : pin_owned(arbiter, client))
         return NULL;
     unlink(arbiter, client);
     if (client->needs_all ? plan_add_all(&empty, client->claims, client->claim_count)

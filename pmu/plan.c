@@ -26,8 +26,7 @@ static int plan_holder(const struct plan *plan, unsigned counter)
     return NOBODY;
 }
 
-/* A fixed counter if there is one, since nothing else could use it; otherwise the lowest. */
-static unsigned preferred(counter_set counters)
+unsigned plan_preferred(counter_set counters)
 {
     counter_set fixed = counters & ~GENERAL_COUNTERS;
 
@@ -46,7 +45,7 @@ static bool plan_seat(struct plan *plan, struct slot *slot, counter_set *tried)
     for (unsigned i = 0; i < plan->count; i++)
         free &= ~BIT(plan->slots[i].counter);
     if (free) {
-        slot->counter = preferred(free);
+        slot->counter = plan_preferred(free);
         return true;
     }
     for_each_bit (counter, slot->claim.counters) {

@@ -63,6 +63,9 @@ struct plan {
     struct slot slots[PMU_COUNTERS];
 };
 
+/* A fixed counter if there is one, since nothing else could use it; otherwise the lowest. */
+unsigned plan_preferred(counter_set counters);
+
 /* Finds the claim a counter, moving others if that helps. An equal event's counter is shared,
  * so owners must keep their selectors apart. */
 bool plan_add(struct plan *plan, const struct claim *claim);
