@@ -1,0 +1,261 @@
+/* Links: telemetry/account.c telemetry/estimate.c pmu/plan.c */
+#include "core/lib/ratio.h"
+#include "guest_test.h"
+#include "telemetry/account.h"
+#include "telemetry/estimate.h"
+
+typedef unsigned __int128 wide;
+
+static const struct claim both = {.selector = 0xc0 | SELECT_LEVELS, .counters = 1};
+static const struct claim user = {.selector = 0xc0 | SELECT_USER, .counters = 2};
+
+/* Slot 0 counts both levels, and slot 1 only user mode. */
+static struct plan plan_with(unsigned width, uint64_t kernel_overhead, uint64_t user_overhead)
+{
+    struct plan plan = {0};
+
+    assert_true(plan_add(&plan, &both) && plan_add(&plan, &user));
+    for (unsigned i = 0; i < plan.count; i++) {
+        plan.slots[i].mask = BIT(width) - 1;
+        plan.slots[i].overhead[LEVEL_KERNEL] = kernel_overhead;
+        plan.slots[i].overhead[LEVEL_USER] = user_overhead;
+    }
+    return plan;
+}
+
+/* As the stubs do it: the counter wraps at its width, and the difference is not masked. */
+static void count(struct meter *meter, struct bucket *bucket, uint64_t events, uint64_t mask)
+{
+    uint64_t reading = (meter->last.events[0] + events) & mask;
+
+    bucket->events[0] += reading - meter->last.events[0];
+    meter->last.events[0] = reading;
+}
+
+struct truth {
+    uint64_t guest, host[TALLY_EXIT_COUNT], self;
+};
+
+static void run_a_while(struct meter *meter, struct ledger *ledger, const struct slot *slot,
+                        struct truth *truth)
+{
+    const unsigned exits = 16;
+    uint64_t most = slot->mask / exits / 4;
+
+    for (unsigned i = 0; i < exits; i++) {
+        unsigned level = random_below(PRIVILEGE_LEVELS);
+        unsigned reason = 1 + random_below(TALLY_EXIT_COUNT - 1);
+        uint64_t guest = random_word() % most, host = random_word() % most;
+        uint64_t self = random_word() % most;
+
+        ledger->entries[level]++;
+        ledger->exits[reason].count++;
+        count(meter, &ledger->guest, guest + slot->overhead[level != 0], slot->mask);
+        count(meter, &ledger->exits[reason], host, slot->mask);
+        count(meter, i % 2 ? &meter->self : &meter->idle, self, slot->mask);
+        truth->guest += guest;
+        truth->host[reason] += host + slot->overhead[LEVEL_USER];
+        if (!level)
+            truth->host[TALLY_EXIT_START] += slot->overhead[0] - slot->overhead[LEVEL_USER];
+        truth->self += self;
+    }
+}
+
+static void check_long_run(unsigned width, unsigned folds)
+{
+    struct plan plan = plan_with(width, 71, 70);
+    struct meter meter = {.last.events = {BIT(width) - 5}};
+    struct core_event_totals core = {0};
+    struct event_totals totals = {0};
+    struct truth truth = {0};
+
+    for (unsigned fold = 0; fold < folds; fold++) {
+        struct bucket first = meter.last;
+        struct ledger ledger = {0};
+
+        meter.self = meter.idle = (struct bucket){0};
+        run_a_while(&meter, &ledger, &plan.slots[0], &truth);
+        event_totals_add(&totals, &ledger, &plan, &both, true);
+        core_event_totals_add(&core, &meter, &first, &plan, &both);
+    }
+    assert_true(truth.guest > BIT(width + 4));
+    assert_int_equal(totals.guest, truth.guest);
+    assert_memory_equal(totals.host, truth.host, sizeof(truth.host));
+    assert_int_equal(core.self, truth.self);
+    assert_int_equal(core.total, truth.guest + sum_over_exits(truth.host) + truth.self);
+}
+
+static void totals_are_exact_however_often_the_counters_wrap(void **state)
+{
+    (void)state;
+    check_long_run(40, 200);
+    check_long_run(48, 1000);
+}
+
+static void overhead_moves_to_the_host_by_the_level_entered(void **state)
+{
+    struct plan plan = plan_with(48, 10, 13);
+    struct ledger ledger = {.entries = {2, 1, 1, 1}, .guest.events = {1000}};
+    struct event_totals totals = {0};
+
+    (void)state;
+    ledger.exits[TALLY_EXIT_CPUID] = (struct bucket){.count = 4, .events = {400}};
+    ledger.exits[TALLY_EXIT_IO] = (struct bucket){.count = 1, .events = {7}};
+    event_totals_add(&totals, &ledger, &plan, &both, true);
+    assert_int_equal(totals.raw_guest, 1000);
+    assert_int_equal(totals.guest, 1000 - 2 * 10 - 3 * 13);
+    assert_int_equal(totals.host[TALLY_EXIT_CPUID], 440);
+    assert_int_equal(totals.host[TALLY_EXIT_IO], 17);
+    assert_int_equal(totals.host[TALLY_EXIT_START], 3 * 3);
+}
+
+static void no_more_is_moved_than_was_counted(void **state)
+{
+    struct plan plan = plan_with(48, 10, 10);
+    struct ledger ledger = {.entries = {5}, .guest.events = {42}};
+    struct event_totals totals = {0};
+
+    (void)state;
+    ledger.exits[TALLY_EXIT_HLT].count = 5;
+    event_totals_add(&totals, &ledger, &plan, &both, true);
+    assert_int_equal(totals.guest, 0);
+    assert_int_equal(sum_over_exits(totals.host), 42);
+}
+
+static void a_user_mode_event_is_the_guests_whichever_bucket_has_it(void **state)
+{
+    struct plan plan = plan_with(48, 0, 1);
+    struct ledger ledger = {.entries = {4, 0, 0, 3}};
+
+    (void)state;
+    ledger.exits[TALLY_EXIT_HLT] = (struct bucket){.count = 7, .events = {[1] = 500}};
+    for (unsigned split = 0; split < 2; split++) {
+        struct event_totals totals = {0};
+
+        event_totals_add(&totals, &ledger, &plan, &user, split);
+        assert_int_equal(totals.guest, 497);
+        assert_int_equal(sum_over_exits(totals.host), 3);
+    }
+}
+
+static void an_event_without_a_counter_gains_nothing(void **state)
+{
+    struct plan plan = plan_with(48, 0, 0);
+    struct ledger ledger = {.guest = {.tsc = 9, .events = {5, 5}}};
+    struct event_totals totals = {0}, nothing = {0};
+
+    (void)state;
+    event_totals_add(&totals, &ledger, &plan,
+                     &(struct claim){.selector = 0x76 | SELECT_LEVELS, .counters = 4}, true);
+    assert_memory_equal(&totals, &nothing, sizeof(totals));
+}
+
+static void times_and_exits_add_up(void **state)
+{
+    struct ledger ledger = {.entries = {1, 2, 3, 4}, .emulated = 6, .wait_tsc = 8, .guest.tsc = 50};
+    struct meter meter = {.last.tsc = 900, .self = {.count = 2, .tsc = 30}, .idle.tsc = 700};
+    struct plan plan = plan_with(48, 0, 0);
+    struct event_totals totals = {0};
+    struct activity activity = {0};
+    struct core_activity core = {0};
+
+    (void)state;
+    ledger.exits[TALLY_EXIT_OTHER] = (struct bucket){.count = 10, .tsc = 20};
+    for (unsigned fold = 0; fold < 2; fold++) {
+        activity_add(&activity, &ledger);
+        event_totals_add(&totals, &ledger, &plan, &both, true);
+        core_activity_add(&core, &meter, &(struct bucket){.tsc = 100});
+    }
+    assert_int_equal(activity.entries, 20);
+    assert_int_equal(activity.exits[TALLY_EXIT_OTHER], 20);
+    assert_int_equal(activity.emulated, 12);
+    assert_int_equal(activity.wait_tsc, 16);
+    assert_int_equal(activity_tsc(&activity), 140);
+    assert_int_equal(totals.counted_tsc, 140);
+    assert_int_equal(core.self_count, 4);
+    assert_int_equal(core.total_tsc, 1600);
+    assert_int_equal(core.self_tsc + core.idle_tsc + activity_tsc(&activity), core.total_tsc);
+}
+
+static void an_estimate_starts_at_the_first_window_and_takes_an_eighth_of_each(void **state)
+{
+    struct estimate estimate = {0};
+
+    (void)state;
+    estimate_update(&estimate, 50, 0); /* no window: nothing to divide by */
+    estimate_update(&estimate, 250, 100);
+    assert_int_equal(estimate.millionths, 2000000);
+    estimate_update(&estimate, 1250, 200);
+    assert_int_equal(estimate.millionths, 3000000);
+    estimate_update(&estimate, 1300, 200);
+    estimate_update(&estimate, 1200, 300); /* nor where a total shrank */
+    assert_int_equal(estimate.millionths, 3000000);
+    estimate_update(&estimate, 1200, 400);
+    assert_int_equal(estimate.millionths, 2625000);
+}
+
+static void estimates_match_floating_point_with_huge_totals(void **state)
+{
+    uint64_t cycles = 0, instructions = 0;
+    struct estimate estimate = {0};
+    long double expected = 0;
+
+    (void)state;
+    for (unsigned window = 0; window < 1000; window++) {
+        uint64_t more_cycles = random_word() >> 11, more = BIT(45) + (random_word() >> 12);
+        long double ratio = 1e6L * more_cycles / more;
+
+        expected = window ? expected * 0.875L + ratio * 0.125L : ratio;
+        estimate_update(&estimate, cycles += more_cycles, instructions += more);
+        assert_in_range(estimate.millionths, (uint64_t)expected - 8, (uint64_t)expected + 1);
+    }
+}
+
+static void an_estimate_saturates_instead_of_wrapping(void **state)
+{
+    struct estimate estimate = {0};
+
+    (void)state;
+    estimate_update(&estimate, BIT(62), 1);
+    estimate_update(&estimate, BIT(63), 2);
+    assert_int_equal(estimate.millionths, UINT64_MAX);
+}
+
+static uint64_t random_magnitude(void)
+{
+    unsigned shift = random_below(64);
+
+    return random_word() >> shift;
+}
+
+static void ratios_match_wide_arithmetic(void **state)
+{
+    (void)state;
+    assert_int_equal(ratio_scale(0, 0, 0), UINT64_MAX);
+    assert_int_equal(ratio_scale(UINT64_MAX - 1, UINT64_MAX, UINT64_MAX), UINT64_MAX - 1);
+    assert_int_equal(ratio_fixed(BIT(60), BIT(32) + BIT(31)), BIT(60) + BIT(59));
+    for (unsigned i = 0; i < 100000; i++) {
+        uint64_t value = random_magnitude(), above = random_magnitude(), below = random_magnitude();
+        wide exact = below ? (wide)value * above / below : UINT64_MAX;
+
+        assert_int_equal(ratio_scale(value, above, below), (uint64_t)LESSER(exact, UINT64_MAX));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(totals_are_exact_however_often_the_counters_wrap),
+        cmocka_unit_test(overhead_moves_to_the_host_by_the_level_entered),
+        cmocka_unit_test(no_more_is_moved_than_was_counted),
+        cmocka_unit_test(a_user_mode_event_is_the_guests_whichever_bucket_has_it),
+        cmocka_unit_test(an_event_without_a_counter_gains_nothing),
+        cmocka_unit_test(times_and_exits_add_up),
+        cmocka_unit_test(an_estimate_starts_at_the_first_window_and_takes_an_eighth_of_each),
+        cmocka_unit_test(estimates_match_floating_point_with_huge_totals),
+        cmocka_unit_test(an_estimate_saturates_instead_of_wrapping),
+        cmocka_unit_test(ratios_match_wide_arithmetic),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

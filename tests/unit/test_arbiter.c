@@ -1,0 +1,383 @@
+/* Links: pmu/arbiter.c pmu/plan.c */
+#include "guest_test.h"
+#include "pmu/arbiter.h"
+
+#define MAX_CLAIMS 8
+#define FOUR       0xf
+
+struct party {
+    struct client client;
+    struct claim claims[MAX_CLAIMS];
+    unsigned counted[MAX_CLAIMS]; /* in how many turns */
+    bool admitted;
+};
+
+static struct arbiter arbiter;
+static struct plan plan;
+static struct party parties[5], report;
+
+static int reset(void **state)
+{
+    (void)state;
+    arbiter = (struct arbiter){.report.claims = report.claims};
+    plan = (struct plan){0};
+    report = (struct party){0};
+    memset(parties, 0, sizeof(parties));
+    return 0;
+}
+
+static struct claim event(uint64_t code, counter_set counters)
+{
+    return (struct claim){.selector = code | SELECT_LEVELS, .counters = counters};
+}
+
+static struct claim *want(struct party *party, uint64_t code, counter_set counters)
+{
+    party->client.claims = party->claims;
+    party->claims[party->client.claim_count] = event(code, counters);
+    return &party->claims[party->client.claim_count++];
+}
+
+static void want_several(struct party *party, uint64_t first_code, unsigned count, bool grouped)
+{
+    for (unsigned i = 0; i < count; i++)
+        want(party, first_code + i, FOUR)->joins_group = grouped && i;
+}
+
+static void want_to_own(struct party *party, uint64_t code, counter_set counters)
+{
+    want(party, code, counters)->owned = true;
+    party->client.needs_all = true;
+}
+
+static const char *admit(struct party *party)
+{
+    const char *refusal = arbiter_admit(&arbiter, &party->client);
+
+    party->admitted = !refusal;
+    return refusal;
+}
+
+static void assert_refused(struct party *party, const char *words)
+{
+    const char *refusal = admit(party);
+
+    assert_non_null(refusal);
+    assert_non_null(strstr(refusal, words));
+}
+
+static void dismiss(struct party *party)
+{
+    arbiter_dismiss(&arbiter, &party->client);
+    party->admitted = false;
+}
+
+static bool is_counted(const struct claim *claim)
+{
+    return plan_find(&plan, claim) >= 0;
+}
+
+static unsigned counter_of(const struct claim *claim)
+{
+    assert_true(is_counted(claim));
+    return plan.slots[plan_find(&plan, claim)].counter;
+}
+
+static void assert_plan_is_sound(void)
+{
+    uint64_t taken = 0;
+
+    for (unsigned i = 0; i < plan.count; i++) {
+        const struct slot *slot = &plan.slots[i];
+
+        assert_true(BIT(slot->counter) & slot->claim.counters & ~taken);
+        assert_int_equal(i < plan.snapshot_count, claim_needs_snapshots(&slot->claim));
+        assert_int_equal(i >= plan.metered_count, slot->claim.owned);
+        taken |= BIT(slot->counter);
+    }
+}
+
+static void note_turn(struct party *party)
+{
+    for (unsigned i = 0; party->admitted && i < party->client.claim_count; i++) {
+        const struct claim *claim = &party->claims[i];
+
+        party->counted[i] += is_counted(claim);
+        assert_true(!is_counted(claim) || BIT(counter_of(claim)) & claim->counters);
+        if (claim->joins_group)
+            assert_int_equal(is_counted(claim), is_counted(claim - 1));
+    }
+}
+
+/* Returns whether the arbiter asks for more. */
+static bool take_turns(unsigned turns)
+{
+    bool rotates = false;
+
+    for (size_t i = 0; i < ARRAY_SIZE(parties); i++)
+        memset(parties[i].counted, 0, sizeof(parties[i].counted));
+    while (turns--) {
+        rotates = arbiter_plan(&arbiter, &plan);
+        assert_plan_is_sound();
+        for (size_t i = 0; i < ARRAY_SIZE(parties); i++)
+            note_turn(&parties[i]);
+    }
+    return rotates;
+}
+
+static void assert_each_counted(const struct party *party, unsigned turns)
+{
+    for (unsigned i = 0; i < party->client.claim_count; i++)
+        assert_int_equal(party->counted[i], turns);
+}
+
+/* Hall's theorem: all can be seated if every subset has as many counters as members. */
+static bool can_all_be_seated(const struct claim *claims, unsigned count)
+{
+    for (unsigned subset = 1; subset < BIT(count); subset++) {
+        unsigned counters = 0;
+
+        for_each_bit (i, subset)
+            counters |= claims[i].counters;
+        if (__builtin_popcount(counters) < __builtin_popcount(subset))
+            return false;
+    }
+    return true;
+}
+
+static void a_claim_is_refused_only_if_no_seating_exists(void **state)
+{
+    static const uint64_t kinds[] = {SELECT_LEVELS, SELECT_USER, SELECT_LEVELS | SELECT_HOST_ONLY};
+
+    (void)state;
+    for (unsigned round = 0; round < 300; round++) {
+        struct claim claims[PMU_COUNTERS + 1];
+        unsigned count = 0;
+
+        plan = (struct plan){0};
+        for (uint64_t code = 1; code <= 16; code++) {
+            struct claim *claim = &claims[count];
+            bool possible;
+
+            *claim = (struct claim){.selector = code | kinds[random_below(ARRAY_SIZE(kinds))]};
+            claim->owned = !random_below(5);
+            for (unsigned i = random_below(5); i; i--)
+                claim->counters |= BIT(random_below(1 + round % PMU_COUNTERS));
+            possible = can_all_be_seated(claims, count + 1);
+            assert_int_equal(plan_add(&plan, claim), possible);
+            count += possible;
+            assert_int_equal(plan.count, count);
+            assert_plan_is_sound();
+            for (unsigned i = 0; i < count; i++)
+                assert_true(is_counted(&claims[i]));
+        }
+    }
+}
+
+static void a_fixed_counter_is_preferred(void **state)
+{
+    const struct claim *claim = want(parties, 0xc0, FOUR | BIT(FIXED_COUNTER(0)));
+
+    (void)state;
+    assert_true(plan_add(&plan, claim));
+    assert_int_equal(counter_of(claim), FIXED_COUNTER(0));
+}
+
+static void equal_events_share_a_counter_unless_one_is_owned(void **state)
+{
+    (void)state;
+    want_several(&parties[0], 1, 3, true);
+    want_several(&parties[1], 1, 3, false);
+    want_to_own(&parties[2], 1, FOUR);
+    for (size_t i = 0; i < 3; i++)
+        assert_null(admit(&parties[i]));
+    assert_false(take_turns(1));
+    assert_int_equal(plan.count, 4);
+    assert_int_equal(counter_of(parties[0].claims), counter_of(parties[1].claims));
+    assert_int_not_equal(counter_of(parties[0].claims), counter_of(parties[2].claims));
+}
+
+static void a_gated_event_has_a_counter_for_each_side_and_no_snapshots(void **state)
+{
+    const struct claim *guest = want(parties, 1 | SELECT_GUEST_ONLY, FOUR);
+    const struct claim *host = want(parties, 1 | SELECT_HOST_ONLY, FOUR);
+    const struct claim *both = want(parties, 1, FOUR);
+
+    (void)state;
+    assert_null(admit(parties));
+    assert_false(take_turns(1));
+    assert_int_not_equal(counter_of(guest), counter_of(host));
+    assert_int_equal(plan.metered_count, 3);
+    assert_int_equal(plan.snapshot_count, 1);
+    assert_int_equal(plan_find(&plan, both), 0);
+}
+
+static void an_unavailable_event_asks_for_nothing(void **state)
+{
+    (void)state;
+    want_several(parties, 1, 4, true);
+    want(parties, 1, 0)->joins_group = true;
+    want_to_own(parties, 9, 0);
+    assert_null(admit(parties));
+    assert_false(arbiter_plan(&arbiter, &plan));
+    assert_true(is_counted(&parties->claims[3]));
+    assert_false(is_counted(&parties->claims[4]) || is_counted(&parties->claims[5]));
+}
+
+static void events_take_equal_turns_with_what_steady_clients_leave(void **state)
+{
+    (void)state;
+    want_several(&parties[0], 1, 2, false);
+    want_several(&parties[1], 10, 5, false);
+    want_several(&parties[2], 20, 3, false);
+    for (size_t i = 0; i < 3; i++)
+        assert_null(admit(&parties[i]));
+    assert_true(take_turns(80));
+    assert_each_counted(&parties[0], 80);
+    assert_each_counted(&parties[1], 20);
+    assert_each_counted(&parties[2], 20);
+    dismiss(&parties[0]);
+    dismiss(&parties[1]);
+    assert_false(take_turns(3));
+    assert_each_counted(&parties[2], 3);
+}
+
+static void a_group_is_counted_whole_or_not_at_all(void **state)
+{
+    (void)state;
+    want_several(parties, 1, 3, true);
+    want_several(parties, 10, 3, true);
+    assert_null(admit(parties));
+    assert_true(take_turns(10));
+    assert_each_counted(parties, 5);
+    assert_int_equal(plan.count, 3);
+}
+
+static void the_report_gives_up_its_last_events_and_gets_them_back(void **state)
+{
+    (void)state;
+    want_several(&report, 1, 4, false);
+    arbiter.report.claim_count = 4;
+    want_several(parties, 4, 3, false);
+    assert_null(admit(parties));
+    assert_false(take_turns(1));
+    assert_each_counted(parties, 1);
+    for (unsigned i = 0; i < 4; i++) /* the last is the client's too */
+        assert_int_equal(is_counted(&report.claims[i]), i == 0 || i == 3);
+    dismiss(parties);
+    take_turns(1);
+    for (unsigned i = 0; i < 4; i++)
+        assert_true(is_counted(&report.claims[i]));
+}
+
+static void a_refusal_says_whether_others_are_to_blame(void **state)
+{
+    (void)state;
+    want_several(&parties[0], 1, 3, false);
+    want_several(&parties[1], 10, 2, true);
+    want_several(&parties[2], 20, 5, true);
+    want_several(&parties[3], 30, 2, false);
+    want_several(&parties[4], 40, 5, false);
+    parties[3].client.needs_all = parties[4].client.needs_all = true;
+    assert_null(admit(&parties[0]));
+    assert_refused(&parties[1], "others hold");
+    assert_refused(&parties[2], "more counters than the core has");
+    assert_refused(&parties[3], "others hold");
+    assert_refused(&parties[4], "more counters than the core has");
+    assert_false(take_turns(1));
+    assert_int_equal(plan.count, 3);
+    dismiss(&parties[0]);
+    assert_null(admit(&parties[1]));
+}
+
+static void an_owned_counter_never_moves(void **state)
+{
+    unsigned counter;
+
+    (void)state;
+    want_to_own(&parties[0], 1, FOUR);
+    assert_null(admit(&parties[0]));
+    take_turns(1);
+    counter = counter_of(parties[0].claims);
+    want(&parties[1], 2, BIT(counter));
+    assert_refused(&parties[1], "others hold");
+}
+
+static void an_owner_is_not_given_the_only_counter_of_an_event_that_takes_turns(void **state)
+{
+    (void)state;
+    want(&parties[0], 1, BIT(0));
+    want(&parties[0], 2, BIT(0));
+    want_to_own(&parties[1], 3, FOUR);
+    assert_null(admit(&parties[0]));
+    assert_null(admit(&parties[1]));
+    assert_true(take_turns(4));
+    assert_each_counted(&parties[0], 2);
+    assert_each_counted(&parties[1], 4);
+}
+
+static void want_at_random(struct party *party)
+{
+    static const counter_set by_code[] = {0x3f, 0x3f, 0x13f, 0x07, 0x07, 0x01, 0x09, 0x38, 0x08};
+    bool owner = !random_below(4);
+
+    *party = (struct party){0};
+    for (unsigned i = 1 + random_below(owner ? 2 : MAX_CLAIMS); i; i--) {
+        unsigned code = random_below(2 * ARRAY_SIZE(by_code));
+        counter_set counters = by_code[code / 2];
+        bool joins = party->client.claim_count && !random_below(3);
+
+        if (owner)
+            want_to_own(party, (uint64_t)(party - parties) << 8 | i, counters);
+        else
+            want(party, code, counters)->joins_group = joins;
+    }
+}
+
+static void nobody_starves_whoever_comes_and_goes(void **state)
+{
+    const unsigned turns = ARRAY_SIZE(parties) * MAX_CLAIMS;
+
+    (void)state;
+    for (unsigned step = 0; step < 1000; step++) {
+        struct party *party = &parties[random_below(ARRAY_SIZE(parties))];
+        bool steady[ARRAY_SIZE(parties)];
+
+        for (size_t i = 0; i < ARRAY_SIZE(parties); i++)
+            steady[i] = parties[i].admitted && !parties[i].client.multiplexed;
+        if (party->admitted) {
+            dismiss(party);
+        } else {
+            want_at_random(party);
+            admit(party);
+        }
+        take_turns(turns);
+        for (size_t i = 0; i < ARRAY_SIZE(parties); i++)
+            for (unsigned j = 0; parties[i].admitted && j < parties[i].client.claim_count; j++) {
+                assert_in_range(parties[i].counted[j], steady[i] ? turns : 1, turns);
+                assert_true(!parties[i].claims[j].owned ||
+                            count_bits(parties[i].claims[j].counters) == 1);
+            }
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(a_claim_is_refused_only_if_no_seating_exists, reset),
+        cmocka_unit_test_setup(a_fixed_counter_is_preferred, reset),
+        cmocka_unit_test_setup(equal_events_share_a_counter_unless_one_is_owned, reset),
+        cmocka_unit_test_setup(a_gated_event_has_a_counter_for_each_side_and_no_snapshots, reset),
+        cmocka_unit_test_setup(an_unavailable_event_asks_for_nothing, reset),
+        cmocka_unit_test_setup(events_take_equal_turns_with_what_steady_clients_leave, reset),
+        cmocka_unit_test_setup(a_group_is_counted_whole_or_not_at_all, reset),
+        cmocka_unit_test_setup(the_report_gives_up_its_last_events_and_gets_them_back, reset),
+        cmocka_unit_test_setup(a_refusal_says_whether_others_are_to_blame, reset),
+        cmocka_unit_test_setup(an_owned_counter_never_moves, reset),
+        cmocka_unit_test_setup(an_owner_is_not_given_the_only_counter_of_an_event_that_takes_turns,
+                               reset),
+        cmocka_unit_test_setup(nobody_starves_whoever_comes_and_goes, reset),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
