@@ -19,9 +19,9 @@ void measure_choose_observers(struct core *core);
 uint64_t measure_serve(struct core *core);
 
 /* These take a vCPU or a core as work_call() passes it. */
-void measure_publish(void *vcpu); /* into its `report` */
-void measure_reset_vcpu(void *vcpu);
-void measure_reset_core(void *core); /* and its vCPUs */
+void measure_publish(void *vcpu_argument); /* into its `report` */
+void measure_reset_vcpu(void *vcpu_argument);
+void measure_reset_core(void *core_argument); /* and its vCPUs */
 
 /* In TSC ticks. The four parts add up to the elapsed time, which is measured by itself. */
 struct core_times {
@@ -32,7 +32,7 @@ struct core_times {
     uint64_t waits[MAX_VMS]; /* of the core's vCPUs */
 };
 
-void measure_times(void *times);
+void measure_times(void *times_argument);
 
 /* Why a default event is never counted on that core, or NULL. */
 const char *measure_why_unavailable(const struct core *core, enum default_event event);

@@ -89,7 +89,7 @@ void probe_start(struct core *core)
 static counter_set calibrate_level(struct core *core, enum level level)
 {
     struct plan *plan = &core->pmu.plan;
-    uint64_t counts[PMU_COUNTERS];
+    uint64_t counts[PMU_COUNTERS] = {0};
     counter_set uneven = 0;
 
     guest_set_flat_level(core->probe, level == LEVEL_USER ? 3 : 0);

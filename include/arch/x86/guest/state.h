@@ -39,4 +39,4 @@ struct guest_dump {
 };
 
 /* Describes the registers and the last exits. For work_call(). */
-void guest_dump(void *dump);
+void guest_dump(void *dump_argument);
