@@ -8,7 +8,7 @@
 #include "telemetry/line.h"
 
 /* An unfinished line, such as a prompt, goes out when the guest has been silent for this long. */
-#define PROMPT_DELAY_US 50000
+#define PROMPT_DELAY_US 250000
 
 static struct watch {
     uint64_t announced_starts;
@@ -261,6 +261,19 @@ bool supervisor_watch(uint64_t now)
     return busy;
 }
 
+/* A guest that is waiting for its core may be in the middle of a word. */
+static bool has_fallen_silent(const struct vm *vm, const struct watch *watch, uint64_t now)
+{
+    const struct vcpu *vcpu;
+
+    if (vm_state(vm) != VM_RUNNING)
+        return true;
+    for_each_vcpu (vcpu, vm)
+        if (__atomic_load_n(&vcpu->waiting_since, __ATOMIC_RELAXED))
+            return false;
+    return now >= watch->console_quiet_at;
+}
+
 static bool feed_console(struct vm *vm, struct watch *watch, uint64_t now)
 {
     uint32_t written = __atomic_load_n(&vm->console_output.written, __ATOMIC_ACQUIRE);
@@ -274,8 +287,7 @@ static bool feed_console(struct vm *vm, struct watch *watch, uint64_t now)
         watch->console_quiet_at = now + clock_ticks_for_us(PROMPT_DELAY_US);
     }
     return guest_text_send(&vm->console_output, vm->config->name,
-                           attached || now >= watch->console_quiet_at || vm_state(vm) == VM_ENDED,
-                           attached);
+                           attached || has_fallen_silent(vm, watch, now), attached);
 }
 
 /* The VMs take turns, each with one vCPU's part of a report and a piece of its console. */
