@@ -55,9 +55,24 @@ def bare(scenarios, image="bare.elf", memory="96M"):
     return "--kernel", FOLDER / image, "--append", scenarios, "--memory", memory
 
 
-def findings(run):
+def section(name, args, **keys):
+    """A VM for tally.conf, from a guest's arguments and further keys."""
+    keys = {**{option[2:]: value for option, value in zip(args[::2], args[1::2])}, **keys}
+    return f"[vm {name}]\n" + "".join(f"{key} = {value}\n" for key, value in keys.items())
+
+
+def small(name, scenarios, memory="2M", **keys):
+    """A section for the bare guest."""
+    return section(name, bare(scenarios, memory=memory), **keys)
+
+
+def configuration(*sections):
+    return file_of("".join(sections).encode())
+
+
+def findings(run, vm="guest"):
     """What the bare guest printed, by NAME.KEY, with numbers as numbers."""
-    pairs = (line.split("=", 1) for line in run.console() if "=" in line)
+    pairs = (line.split("=", 1) for line in run.console(vm) if "=" in line)
     return {key: int(value) if value.isdigit() else value for key, value in pairs}
 
 

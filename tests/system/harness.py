@@ -96,8 +96,8 @@ class Run:
     def console(self, vm="guest"):
         return self.lines_after(f"{vm}| ")
 
-    def reports(self, vm="guest"):
-        return report.parse(self.lines_after(f"{vm}: telem."))
+    def reports(self, vm="guest", vcpu=0):
+        return report.parse(self.lines_after(f"{vm}: telem."), vcpu)
 
     @property
     def final(self):
@@ -149,10 +149,22 @@ class Session(Stream):
         self.process.stdin.write(keys.encode())
         self.process.stdin.flush()
 
-    def stop_guest(self):
+    def command(self, line, until):
+        """Types a line, and returns all that follows up to the end of a pattern."""
+        start = self.position = len(self.text)
+        self.send(f"{line}\r")
+        end = self.expect(until).end()
+        return self.text[start:end]
+
+    def await_all(self, *patterns):
+        """Waits for each, in any order and however long ago it came."""
+        for pattern in patterns:
+            self.position = 0
+            self.expect(pattern)
+
+    def stop_guest(self, name="guest"):
         """The machine stays on after the user has stopped its last VM, until Ctrl-C."""
-        self.send("vm stop guest\r")
-        self.expect("tally: all VMs have stopped")
+        self.command(f"vm stop {name}", "tally: all VMs have stopped")
         self.process.send_signal(signal.SIGINT)
         return self.finish()
 

@@ -9,6 +9,7 @@ enum apic_register {
     APIC_EOI = 0xb0,
     APIC_SPURIOUS = 0xf0,
     APIC_COMMAND = 0x300,
+    APIC_DESTINATION = 0x310,
     APIC_TIMER = 0x320,
     APIC_TIMER_INITIAL = 0x380,
     APIC_TIMER_CURRENT = 0x390,

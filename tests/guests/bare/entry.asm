@@ -9,6 +9,8 @@ STUB_BYTES       equ 16
 VECTOR_NO_FAULT  equ 0x80
 HAS_ERROR_CODE   equ 1 << 8 | 0x1f << 10 | 1 << 17 | 1 << 21
 
+extern secondary_main, secondary_stack
+global secondary_start, secondary_end
 extern guest_main, trap_handle, image_start, image_file_end, image_end
 global start, gdt, page_directories, trap_stubs, attempt_call, attempt_abandon
 
@@ -21,12 +23,7 @@ header:
     multiboot_header MULTIBOOT_WANT_MEMORY
 %endif
 
-section .text
-bits 32
-start:
-    mov edi, eax
-    mov esi, ebx
-    lgdt [gdt_pointer]
+%macro enter_long_mode 1 ; label
     mov eax, CR4_PAE
     mov cr4, eax
     mov eax, pml4
@@ -36,15 +33,42 @@ start:
     or eax, EFER_LME
     wrmsr
     mov eax, cr0
-    or eax, CR0_PG
+    or eax, CR0_PG | CR0_PE
     mov cr0, eax
-    jmp KERNEL_CS:.long_mode
-bits 64
-.long_mode:
+    jmp dword KERNEL_CS:%1
+%endmacro
+
+%macro load_segments 0
     mov eax, KERNEL_DS
     mov ss, eax
     mov ds, eax
     mov es, eax
+%endmacro
+
+section .text
+; The other processors start in a copy of this, below 1 MiB.
+bits 16
+secondary_start:
+    o32 lgdt [cs:.gdt_pointer - secondary_start]
+    enter_long_mode secondary_end
+.gdt_pointer:
+    dw gdt_pointer - gdt - 1
+    dd gdt
+bits 64
+secondary_end:
+    load_segments
+    mov rsp, [secondary_stack]
+    call secondary_main
+
+bits 32
+start:
+    mov edi, eax
+    mov esi, ebx
+    lgdt [gdt_pointer]
+    enter_long_mode .long_mode
+bits 64
+.long_mode:
+    load_segments
     mov esp, kernel_stack
     mov esi, esi
     xor ebp, ebp

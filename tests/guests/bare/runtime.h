@@ -32,6 +32,7 @@ extern uint32_t boot_magic;
 extern const struct multiboot_info *boot_info;
 
 NORETURN void guest_main(uint32_t magic, const struct multiboot_info *info);
+NORETURN void secondary_main(void);
 NORETURN void guest_exit(uint8_t value);
 NORETURN void guest_fail(const char *format, ...) PRINTF(1);
 

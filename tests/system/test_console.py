@@ -1,0 +1,142 @@
+"""The command line on the serial port, in one session with several VMs."""
+import re
+import types
+
+import pytest
+
+import guests
+import harness
+from guests import small
+
+pytestmark = pytest.mark.quick
+
+IMAGE = bytes([40]) + bytes(511)
+LISTED = "memory are free"
+
+
+def use_vms(session, said):
+    said.pause = session.command("vm pause spinner", "spinner paused")
+    said.paused_list = session.command("vm list", LISTED)
+    for _ in range(2):
+        session.command("report spinner", "STATE.*\n")
+    session.command("vm resume spinner", "spinner resumed")
+    said.regs = session.command("vm regs spinner", "last exits.*\n")
+    said.nmi = session.command("vm nmi sleeper", "sleeper: telem.*STATE.*\n")
+    for command in "restart", "restart --fresh":
+        session.command(f"vm {command} writer", "disk.wrote.*\n")
+    session.command("console listener", "attached to listener")
+    said.typed = session.command("vm stop spinner", "echo.line.*\n")
+    session.command(harness.LEAVE_CONSOLE, "detached")
+
+
+@harness.shared
+def talk(machine):
+    said = types.SimpleNamespace(image=harness.scratch_file(IMAGE))
+    conf = guests.configuration(
+        small("spinner", "spin", cores=1), small("sleeper", "halt"), small("listener", "echo halt"),
+        small("writer", "disk halt", disk=said.image),
+        small("relic", "legacy ports ports msr=1234 msr=1234 halt"))
+    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT, "--host-cores", 3) as session:
+        session.await_all("echo.ready", "disk.wrote", "legacy.year", "spinner started")
+        said.help = session.command("help", "whole machine")
+        said.unknown = session.command("vm explode\rvm stop\rvm stop nobody", "no vm.*\n")
+        said.edited = session.command("junk\x15  VM\tlisp\x7ft\x1b[A  Sleeper ", LISTED)
+        use_vms(session, said)
+        said.mpstat = session.command("mpstat", "core 2: elapsed.*\n")
+        session.command("report spinner", "STATE.*\n")
+        session.command("vm pause spinner\rreset\rreport spinner", "STATE.*\n")
+        said.final_list = session.command("vm list", LISTED)
+        session.command("reboot", "tally: rebooting")
+        said.run = session.finish()
+    return said
+
+
+def test_help_lists_every_command(machine):
+    listed = re.findall(r"tally:   ((?:vm )?\w+)", talk(machine).help)
+    assert set(listed) >= {"help", "report", "mpstat", "reset", "reboot", "console", *(
+        f"vm {verb}" for verb in "list start stop pause resume restart regs nmi".split())}
+
+
+def test_mistakes_are_explained(machine):
+    assert re.findall("tally: ([^>].*)", talk(machine).unknown) == [
+        "unknown command; `help` lists them", "usage: vm stop NAME|--all",
+        "there is no vm nobody; `vm list` shows them"]
+
+
+def test_a_command_can_be_edited_and_typed_in_any_case(machine):
+    assert re.findall("tally: vm (.*)", talk(machine).edited) == ["sleeper: running; 2 MiB; core 0"]
+
+
+def test_a_paused_guest_runs_no_instruction_until_it_is_resumed(machine):
+    said = talk(machine)
+    first, second, resumed, _ = said.run.reports("spinner")
+    assert "vm spinner: paused; 2 MiB; core 1" in said.paused_list
+    assert (first.state, resumed.state) == ("paused", "running")
+    assert first.counts("GUEST") == second.counts("GUEST")
+    assert resumed.counts("GUEST")["instructions"] > second.counts("GUEST")["instructions"]
+
+
+def test_a_guest_alone_on_its_core_gets_no_tick(machine):
+    exits = talk(machine).run.reports("spinner")[2].exits
+    assert "TIMER" not in exits
+    # The commands that concern it account for these.
+    assert sum(exits[reason]["count"] for reason in ("PREEMPT", "SERVICE", "INTERRUPT")
+               if reason in exits) < 12
+
+
+def test_reset_starts_the_totals_again(machine):
+    before, after = talk(machine).run.reports("spinner")[-2:]
+    assert before.counts("GUEST")["instructions"] > 0 == after.counts("GUEST")["instructions"]
+
+
+def test_regs_shows_a_guest_that_is_running_on_another_core(machine):
+    assert re.search("64-bit code at level 0", talk(machine).regs)
+    assert re.search("code=ebfe", talk(machine).regs)  # a jump to itself
+
+
+def test_an_nmi_wakes_a_guest_that_halted_with_interrupts_off(machine):
+    assert "sleeper| halt.exception=2(0)" in talk(machine).nmi
+
+
+def test_keys_go_to_the_attached_guest_alone(machine):
+    said = talk(machine)
+    assert "listener| echo.line=vm stop spinner" in said.typed
+    assert "vm spinner: paused" in said.final_list
+
+
+def test_disk_writes_survive_a_restart_unless_fresh_and_never_reach_the_image(machine):
+    said = talk(machine)
+    assert said.run.console("writer") == [f"disk.wrote={byte}" for byte in (41, 42, 41)]
+    assert said.image.read_bytes() == IMAGE
+    assert any("writes never reach" in line for line in said.run.messages)
+
+
+def test_the_pic_pit_and_rtc_serve_a_small_kernel(machine):
+    seen = guests.findings(talk(machine).run, "relic")
+    assert seen["legacy.five_ticks_ms"] >= 49
+    assert seen["legacy.rtc_cause"] & 0xc0 == 0xc0
+    assert 2020 < seen["legacy.year"] < 2100
+
+
+def test_an_unknown_port_or_msr_is_logged_once(machine):
+    logged = re.findall(r"tally: vm relic: (.*) \(rip", talk(machine).run.output)
+    assert "no device at port 0x1234" in logged
+    assert any(line.startswith("refused a read of MSR") for line in logged)
+    assert len(logged) == len(set(logged))
+
+
+def test_mpstats_columns_add_up_to_the_elapsed_time(machine):
+    cores = [{name: float(seconds) for name, seconds in re.findall(r"([a-z-]+) ([\d.]+)s", line)}
+             for line in re.findall("core .: (elapsed.*)", talk(machine).mpstat)]
+    assert len(cores) == 3
+    for times in cores:
+        elapsed = times.pop("elapsed")
+        assert {"hypervisor", "interrupt", "idle"} < set(times)
+        assert sum(times.values()) == pytest.approx(elapsed, rel=0.01)
+    quiet, busy = (times.get("guest", times.get("guest-kernel")) for times in cores[:2])
+    assert busy > quiet > 0
+    assert len(re.findall(r"vCPU 0, waited [\d.]+s", talk(machine).mpstat)) == 5
+
+
+def test_reboot_resets_the_machine(machine):
+    assert talk(machine).run.messages[-1] == "rebooting"
