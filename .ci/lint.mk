@@ -30,15 +30,23 @@ LONE_HEADERS := $(filter-out tools/lab/bochs/instrument.h,$(filter %.h,$(LINT_FI
 lint-headers: $(LONE_HEADERS:%=lint-header/%)
 lint-tidy: $(addprefix lint-tidy/,$(filter %.c %.cc,$(LINT_FILES)))
 
+lint-tidy/%: $(BUILD)/tidy/%.passed
+	@:
+
+# A file that has passed is read again only when it, a header that it includes or the rules change.
 # Warnings are gcc's business, so clang's own are off.
-lint-tidy/%: %
+$(BUILD)/tidy/%.passed: % .clang-tidy .ci/lint.mk
+	@mkdir -p $(@D)
+	@touch $@.began
+	@$(CC) $(LINT_FLAGS) -MM -MP -MT $@ -MF $@.d $<
 	@clang-tidy --quiet $< -- $(LINT_FLAGS) -w -fno-caret-diagnostics
+	@mv $@.began $@
 
 lint-header/%: %
 	@$(CC) -x c $(LINT_FLAGS) -fsyntax-only -include $< /dev/null
 
 # Each folder is read as its compiler reads it. The longest pattern that matches wins.
-in = $(addprefix lint-tidy/,$(1)) $(addprefix lint-header/,$(1))
+in = $(patsubst %,$(BUILD)/tidy/%.passed,$(1)) $(addprefix lint-header/,$(1))
 FREESTANDING_FLAGS = $(COMMON_CFLAGS) -ffreestanding -mgeneral-regs-only
 $(call in,%): LINT_FLAGS = $(FREESTANDING_FLAGS)
 $(call in,boot/% include/boot/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
