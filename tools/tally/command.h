@@ -11,6 +11,9 @@ struct command {
 
 extern const struct command check_command, run_command;
 
+/* Such as "tally stat (pid 12)", for the list of who holds which counter. */
+const char *command_title(void);
+
 /* One line on standard error, with control characters made harmless. */
 void say(const char *format, ...) PRINTF(1);
 

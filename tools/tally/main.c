@@ -6,8 +6,16 @@
 #include <unistd.h>
 
 #include "command.h"
+#include "core/lib/text.h"
 
 static const struct command *const commands[] = {&run_command, &check_command};
+
+static struct text title;
+
+const char *command_title(void)
+{
+    return title.chars;
+}
 
 static void print_usage(FILE *out)
 {
@@ -23,6 +31,7 @@ static void print_usage(FILE *out)
 
 static int dispatch(int argc, char **argv)
 {
+    text_add(&title, "tally %s (pid %d)", argv[0], getpid());
     for (size_t i = 0; i < ARRAY_SIZE(commands); i++)
         if (strcmp(argv[0], commands[i]->name) == 0)
             return commands[i]->main(argc, argv);

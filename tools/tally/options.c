@@ -8,8 +8,30 @@
 #include "command.h"
 
 #define MAX_OPTIONS 64
-/* getopt_long() returns (group + 1) * GROUP_STEP + index, which is above every letter. */
-#define GROUP_STEP 256
+
+/* What getopt_long() returns for an operand, and for the first option that has no letter. */
+#define CODE_OPERAND    1
+#define CODE_FIRST_LONG 256
+
+struct table {
+    unsigned count;
+    struct option list[MAX_OPTIONS + 2];
+    struct {
+        const struct option_group *group;
+        unsigned index;
+    } places[MAX_OPTIONS];
+    struct text letters;
+};
+
+static char letter_of(const struct option_spec *spec)
+{
+    return spec->name[1] == ',' ? spec->name[0] : (char)'\0';
+}
+
+static const char *name_of(const struct option_spec *spec)
+{
+    return letter_of(spec) ? spec->name + 2 : spec->name;
+}
 
 static void print_help(const char *usage, const struct option_group *groups, unsigned group_count)
 {
@@ -20,67 +42,114 @@ static void print_help(const char *usage, const struct option_group *groups, uns
              spec++) {
             struct text form = {0};
 
-            text_add(&form, "--%s %s", spec->name, spec->argument ? spec->argument : "");
-            printf("  %-20s %s\n", form.chars, spec->help);
+            if (letter_of(spec))
+                text_add(&form, "-%c, ", letter_of(spec));
+            text_add(&form, "--%s %s", name_of(spec), spec->argument ? spec->argument : "");
+            printf("  %-26s %s\n", form.chars, spec->help);
         }
     }
 }
 
-static void list_options(struct option *list, const struct option_group *groups,
-                         unsigned group_count)
+static void table_add(struct table *table, const struct option_group *group, unsigned index)
 {
-    unsigned count = 0;
+    const struct option_spec *spec = &group->specs[index];
 
-    list[count++] = (struct option){.name = "help", .val = 'h'};
-    for (unsigned group = 0; group < group_count; group++) {
-        assert(count + groups[group].count < MAX_OPTIONS);
-        for (unsigned i = 0; i < groups[group].count; i++)
-            list[count++] = (struct option){
-                .name = groups[group].specs[i].name,
-                .has_arg = groups[group].specs[i].argument ? required_argument : no_argument,
-                .val = (int)((group + 1) * GROUP_STEP + i),
-            };
-    }
+    assert(table->count < MAX_OPTIONS);
+    table->places[table->count].group = group;
+    table->places[table->count].index = index;
+    table->list[table->count] = (struct option){
+        .name = name_of(spec),
+        .has_arg = spec->argument ? required_argument : no_argument,
+        .val = letter_of(spec) ? letter_of(spec) : CODE_FIRST_LONG + (int)table->count,
+    };
+    table->count++;
+    if (letter_of(spec))
+        text_add(&table->letters, "%c%s", letter_of(spec), spec->argument ? ":" : "");
 }
 
-static void take(const struct option_group *group, unsigned index)
+static void table_fill(struct table *table, const struct option_group *groups, unsigned group_count)
 {
-    struct text cause = {0};
+    /* Operands come in their turn, so that it is plain which of them follow "--". */
+    text_add(&table->letters, "-:h");
+    for (const struct option_group *group = groups; group < groups + group_count; group++)
+        for (unsigned i = 0; i < group->count; i++)
+            table_add(table, group, i);
+    table->list[table->count] = (struct option){.name = "help", .val = 'h'};
+}
 
-    if (group->take(group->settings, index, optarg, &cause))
+static void take(const struct table *table, int code)
+{
+    const struct option_group *group;
+    struct text cause = {0};
+    unsigned at = 0;
+
+    while (table->list[at].val != code)
+        at++;
+    group = table->places[at].group;
+    assert(group);
+    if (group->take(group->settings, table->places[at].index, optarg, &cause))
         return;
-    say("--%s %s: %s", group->specs[index].name, optarg ? optarg : "", cause.chars);
+    say("--%s %s: %s", table->list[at].name, optarg ? optarg : "", cause.chars);
     exit(STATUS_BAD_INPUT);
 }
 
-static NORETURN void refuse(const char *command, const char *fault, const char *word)
+bool options_take_flag(void *settings, unsigned index, const char *value, struct text *cause)
+{
+    (void)value, (void)cause;
+    ((bool *)settings)[index] = true;
+    return true;
+}
+
+void options_refuse(const char *command, const char *fault, const char *word)
 {
     say("%s '%s'; see 'tally %s --help'", fault, word, command);
     exit(STATUS_BAD_INPUT);
 }
 
-const char *options_parse(int argc, char **argv, const char *usage,
-                          const struct option_group *groups, unsigned group_count)
+static void refuse_faults(char **argv, int code, const struct operands *operands)
 {
-    struct option list[MAX_OPTIONS] = {0};
+    char letter[] = {'-', (char)optopt, '\0'};
+
+    if (code == ':')
+        options_refuse(argv[0], "a value must follow", argv[optind - 1]);
+    if (code == '?')
+        options_refuse(argv[0], "unknown option",
+                       optopt && optopt < CODE_FIRST_LONG ? letter : argv[optind - 1]);
+    if (code == CODE_OPERAND && operands->count == MAX_OPERANDS)
+        options_refuse(argv[0], "unexpected argument", optarg);
+}
+
+struct operands options_split(int argc, char **argv, const char *usage,
+                              const struct option_group *groups, unsigned group_count)
+{
+    struct operands operands = {0};
+    struct table table = {0};
     int code;
 
-    list_options(list, groups, group_count);
-    while ((code = getopt_long(argc, argv, ":h", list, NULL)) != -1) {
-        char letter[] = {'-', (char)optopt, '\0'};
-
+    table_fill(&table, groups, group_count);
+    while ((code = getopt_long(argc, argv, table.letters.chars, table.list, NULL)) != -1) {
+        refuse_faults(argv, code, &operands);
         if (code == 'h') {
             print_help(usage, groups, group_count);
             exit(STATUS_OK);
         }
-        if (code == ':')
-            refuse(argv[0], "a value must follow", argv[optind - 1]);
-        if (code == '?')
-            refuse(argv[0], "unknown option",
-                   optopt && optopt < GROUP_STEP ? letter : argv[optind - 1]);
-        take(&groups[code / GROUP_STEP - 1], (unsigned)code % GROUP_STEP);
+        if (code == CODE_OPERAND)
+            operands.words[operands.count++] = optarg;
+        else
+            take(&table, code);
     }
-    if (optind + 1 < argc)
-        refuse(argv[0], "unexpected argument", argv[optind + 1]);
-    return argv[optind];
+    operands.program = optind < argc ? argv + optind : NULL;
+    return operands;
+}
+
+const char *options_parse(int argc, char **argv, const char *usage,
+                          const struct option_group *groups, unsigned group_count)
+{
+    struct operands operands = options_split(argc, argv, usage, groups, group_count);
+
+    for (char **word = operands.program; word && *word && operands.count < MAX_OPERANDS; word++)
+        operands.words[operands.count++] = *word;
+    if (operands.count > 1)
+        options_refuse(argv[0], "unexpected argument", operands.words[1]);
+    return operands.words[0];
 }

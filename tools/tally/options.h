@@ -5,7 +5,7 @@
 #include "libtally/failure.h"
 
 struct option_spec {
-    const char *name;
+    const char *name;     /* "event", or "e,event" if it has a letter too */
     const char *argument; /* its name in the help; NULL if the option takes none */
     const char *help;
 };
@@ -19,9 +19,24 @@ struct option_group {
     void *settings;
 };
 
-/*
- * Gives each option to its group, and returns the one operand or NULL. Exits after --help, and
- * with a message on bad usage.
- */
+/* A `take` for options without values. The settings are an array of bool, one for each. */
+bool options_take_flag(void *settings, unsigned index, const char *value, struct text *cause);
+
+#define MAX_OPERANDS 4
+
+struct operands {
+    unsigned count;
+    const char *words[MAX_OPERANDS];
+    char **program; /* what follows "--", up to a NULL; NULL if nothing does */
+};
+
+/* Gives each option to its group. Exits after --help, and with a message on bad usage. */
+struct operands options_split(int argc, char **argv, const char *usage,
+                              const struct option_group *groups, unsigned group_count);
+
+/* The same, for a command that takes at most one operand. Returns it, or NULL. */
 const char *options_parse(int argc, char **argv, const char *usage,
                           const struct option_group *groups, unsigned group_count);
+
+/* Says "FAULT 'WORD'", points to the command's help, and exits. */
+NORETURN void options_refuse(const char *command, const char *fault, const char *word);
