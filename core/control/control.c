@@ -17,7 +17,7 @@
 #define INPUT_BYTES_PER_VISIT 64
 #define ROUNDS_PER_VISIT      16
 
-static uint64_t listen_until, reported_overruns;
+static uint64_t listen_until, seen_overruns, reported_overruns;
 static bool rebooting;
 
 void control_reboot(void)
@@ -27,15 +27,22 @@ void control_reboot(void)
 
 static void receive(void)
 {
+    bool in_frame = false;
     int byte;
 
     for (unsigned i = 0; i < INPUT_BYTES_PER_VISIT && (byte = uart_receive()) >= 0; i++) {
-        if (!session_receive((uint8_t)byte))
+        if (session_receive((uint8_t)byte))
+            in_frame = true;
+        else
             console_receive((uint8_t)byte);
         listen_until = clock_after_us(LISTEN_US);
     }
-    if (uart_overruns() != reported_overruns) {
-        reported_overruns = uart_overruns();
+    /* Tools wake the line with padding that is meant to be lost, and repeat what else is. */
+    if (in_frame)
+        seen_overruns = uart_overruns();
+    if (uart_overruns() != seen_overruns) {
+        seen_overruns = uart_overruns();
+        reported_overruns++;
         line_say("some input came too fast and was lost (%lu time%s so far)", reported_overruns,
                  plural(reported_overruns));
     }
