@@ -4,14 +4,16 @@
 
 VERSION := 0.1.0
 TOOL_CFLAGS := $(COMMON_CFLAGS) -Itools -D_GNU_SOURCE -DTALLY_VERSION='"$(VERSION)"' -O2 \
-	-D_FORTIFY_SOURCE=2 -fno-strict-aliasing
+	-D_FORTIFY_SOURCE=2 -fno-strict-aliasing -fPIC -fvisibility=hidden
+LIBTALLY_LIBS := -ldw -lelf -lpfm -pthread
+TALLY_LIBS := -ljansson -lncurses -lm
 HEADERS += $(wildcard tools/libtally/*.h tools/tally/*.h)
 
 # The parser and the loaders are the hypervisor's own, so the two accept the same files.
 LIBTALLY_SOURCES := $(wildcard tools/libtally/*.c core/lib/config*.c core/lib/text.c \
-	arch/x86/guest/loader*.c)
+	core/lib/frame.c core/lib/utf8.c pmu/events.c arch/x86/guest/loader*.c)
 
-$(BUILD)/host/%.o: %.c | $(PACKAGES)
+$(BUILD)/host/%.o: %.c tools/tools.mk | $(PACKAGES)
 	@mkdir -p $(@D)
 	$(CC) $(TOOL_CFLAGS) -MMD -MP -c $< -o $@
 
@@ -21,7 +23,12 @@ $(BUILD)/libtally.a: $(LIBTALLY_SOURCES:%.c=$(BUILD)/host/%.o)
 
 $(BUILD)/tally: $(patsubst %.c,$(BUILD)/host/%.o,$(wildcard tools/tally/*.c)) $(BUILD)/libtally.a
 	ln -sfnr tools/lab $(BUILD)/lab
-	$(CC) $^ -ldw -o $@
+	$(CC) $^ $(TALLY_LIBS) $(LIBTALLY_LIBS) -o $@
+
+all: $(BUILD)/libtally.so
+
+$(BUILD)/libtally.so: $(LIBTALLY_SOURCES:%.c=$(BUILD)/host/%.o)
+	$(CC) -shared -Wl,-soname,libtally.so,--no-undefined $^ $(LIBTALLY_LIBS) -o $@
 
 MACHINE ?= auto
 

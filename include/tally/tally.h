@@ -92,7 +92,7 @@ struct tally_info {
     enum tally_vendor vendor;
     unsigned family, model, stepping;
     const char *brand, *mitigations;
-    const char *lab; /* the machine's name if it was booted here, else NULL */
+    const char *lab; /* the machine's name if tally or libtally booted it, else NULL */
     bool nested;
     uint64_t tsc_khz, interval_ms;
     uint64_t tsc; /* as of the last tally_refresh() */

@@ -144,11 +144,18 @@ static unsigned last_line(const struct config_vm *vm)
 
 void config_write_staged(FILE *out, const struct config *config)
 {
-    unsigned line = 1;
+    unsigned line = 1, written = 0;
 
-    for (unsigned i = 0; i < config->vm_count; i++)
-        for (; line <= last_line(&config->vms[i]); line++)
-            if (!write_key_on_line(out, config, &config->vms[i], line))
+    for (const struct config_vm *vm = config->vms; vm < config->vms + config->vm_count; vm++) {
+        for (; line <= last_line(vm); line++) {
+            if (write_key_on_line(out, config, vm, line))
+                written++;
+            for (; written < line; written++)
                 fputc('\n', out);
+        }
+        /* A VM that we hold back needs a line of its own. The next blank one makes up for it. */
+        if (!vm->autostart && !config_vm_has(vm, VM_KEY_AUTOSTART))
+            written += write_key(out, vm, VM_KEY_AUTOSTART, config);
+    }
     write_hypervisor(out, config);
 }

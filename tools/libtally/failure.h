@@ -24,3 +24,9 @@ struct failure {
 /* Both return false, for `return failure_set(...)`. The second appends errno's meaning. */
 bool failure_set(struct failure *failure, enum status status, const char *format, ...) PRINTF(3);
 bool failure_from_errno(struct failure *failure, const char *action);
+
+/* The calling thread's, which tally_status() and tally_error() give. */
+struct failure *failure_last(void);
+
+/* failure_set() on that one. Its present message may be among the arguments. */
+bool failure_raise(enum status status, const char *format, ...) PRINTF(2);

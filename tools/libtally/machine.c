@@ -3,6 +3,7 @@
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <strings.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -19,6 +20,17 @@ const char *const machine_names[MACHINE_KIND_COUNT] = {
     [MACHINE_QEMU_AMD] = "qemu-amd",   [MACHINE_BOCHS_INTEL] = "bochs-intel",
     [MACHINE_BOCHS_AMD] = "bochs-amd",
 };
+
+bool machine_read_kind(const char *name, enum machine_kind *kind, struct text *cause)
+{
+    text_add(cause, "expected one of");
+    for (*kind = 0; *kind < MACHINE_KIND_COUNT; (*kind)++) {
+        if (strcasecmp(name, machine_names[*kind]) == 0)
+            return true;
+        text_add(cause, "%s %s", *kind ? "," : "", machine_names[*kind]);
+    }
+    return false;
+}
 
 struct path {
     char chars[PATH_MAX + NAME_MAX];

@@ -17,6 +17,9 @@ enum machine_kind {
 
 extern const char *const machine_names[MACHINE_KIND_COUNT];
 
+/* Takes one of those names, in any letter case. */
+MUST_CHECK bool machine_read_kind(const char *name, enum machine_kind *kind, struct text *cause);
+
 struct machine_options {
     const char *home; /* the folder of tally.efi, tally.so and lab/ */
     enum machine_kind kind;

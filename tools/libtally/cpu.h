@@ -1,0 +1,47 @@
+/* What event names need to know about a CPU: a target's, or one that is only named. */
+#pragma once
+
+#include "core/lib/text.h"
+#include "pmu/events.h"
+#include "tally/wire.h"
+
+#define SELECT_BOTH_LEVELS (TALLY_SELECT_USER | TALLY_SELECT_KERNEL)
+
+#define NO_SUCH_EVENT "this CPU has no such event"
+
+struct encoding {
+    bool available;
+    uint64_t code;    /* a selector without levels or sides */
+    struct text note; /* what it really counts, or why it is unavailable */
+};
+
+/* One kind of core. */
+struct cpu_kind {
+    bool present;
+    struct cpu_model model;
+    struct encoding defaults[REPORTED_EVENTS];
+};
+
+enum {
+    CPU_USUAL_CORES,
+    CPU_E_CORES,
+    CPU_KINDS
+};
+
+struct cpu {
+    struct cpu_kind kinds[CPU_KINDS];
+};
+
+/* libpfm4's name for the core's table of events, or NULL if it has none. */
+const char *cpu_table(const struct cpu_model *model);
+
+/* The other way round. It sets failure_last(), with a list of the names. */
+MUST_CHECK bool cpu_model_of_table(const char *name, struct cpu_model *model);
+
+static inline struct cpu_kind *cpu_kind_of(struct cpu *cpu, enum core_type type)
+{
+    return &cpu->kinds[type == CORE_EFFICIENT ? CPU_E_CORES : CPU_USUAL_CORES];
+}
+
+/* Adds that kind of core to a zeroed CPU, with the default events that it ought to have. */
+void cpu_describe(struct cpu *cpu, const struct cpu_model *model);

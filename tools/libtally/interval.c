@@ -1,0 +1,85 @@
+/* What happened between two readings. */
+#include "failure.h"
+#include "reading.h"
+
+/* A correction for entries can take a little back. */
+static uint64_t since(uint64_t earlier, uint64_t later)
+{
+    return later > earlier ? later - earlier : 0;
+}
+
+static void subtract_counts(const struct reading *reading, const struct tally_count *to,
+                            const struct tally_count *a, const struct tally_count *b)
+{
+    for (unsigned i = 0; i < reading->public.event_count; i++)
+        WRITABLE(struct tally_count, to)
+    [i] = count_scale(since(a[i].count, b[i].count), since(a[i].raw, b[i].raw),
+                      since(a[i].counted, b[i].counted), since(a[i].enabled, b[i].enabled));
+}
+
+static void subtract_core(struct reading *reading, const struct tally_core_row *a,
+                          const struct tally_core_row *b)
+{
+    struct tally_core_row *row = reading_add_core(reading);
+
+    row->core = b->core;
+    row->elapsed_tsc = since(a->elapsed_tsc, b->elapsed_tsc);
+    row->work_tsc = since(a->work_tsc, b->work_tsc);
+    row->idle_tsc = since(a->idle_tsc, b->idle_tsc);
+    subtract_counts(reading, row->self, a->self, b->self);
+    for (unsigned i = 0; i < reading->public.event_count; i++)
+        WRITABLE(uint64_t, row->whole)[i] = since(a->whole[i], b->whole[i]);
+}
+
+static void subtract_reason(struct reading *reading, struct tally_reason *to,
+                            const struct tally_reason *a, const struct tally_reason *b)
+{
+    to->exits = since(a->exits, b->exits);
+    to->tsc = since(a->tsc, b->tsc);
+    subtract_counts(reading, to->host, a->host, b->host);
+    if (!(reading->flags & TALLY_READ_EXIT_TIMES) || !b->times || !to->exits)
+        return;
+    for (unsigned bin = 0; bin < TALLY_TIME_BINS; bin++)
+        reading_times(reading, to)[bin] = since(a->times ? a->times[bin] : 0, b->times[bin]);
+}
+
+static void subtract_vcpu(struct reading *reading, const struct tally_vcpu_row *a,
+                          const struct tally_vcpu_row *b)
+{
+    struct tally_vcpu_row *row = reading_add_vcpu(reading);
+
+    row->core = b->core;
+    row->vm = b->vm;
+    row->vcpu = b->vcpu;
+    row->entries = since(a->entries, b->entries);
+    row->exits = since(a->exits, b->exits);
+    row->emulated = since(a->emulated, b->emulated);
+    row->guest_tsc = since(a->guest_tsc, b->guest_tsc);
+    row->host_tsc = since(a->host_tsc, b->host_tsc);
+    row->waiting_tsc = since(a->waiting_tsc, b->waiting_tsc);
+    subtract_counts(reading, row->guest, a->guest, b->guest);
+    subtract_counts(reading, row->host, a->host, b->host);
+    for (unsigned i = 0; row->reasons && i < TALLY_EXIT_COUNT; i++)
+        subtract_reason(reading, WRITABLE(struct tally_reason, &row->reasons[i]), &a->reasons[i],
+                        &b->reasons[i]);
+}
+
+struct tally_reading *tally_reading_between(const struct tally_reading *earlier,
+                                            const struct tally_reading *later)
+{
+    unsigned flags =
+        ((const struct reading *)earlier)->flags & ((const struct reading *)later)->flags;
+    struct reading *reading;
+
+    if (earlier->event_count != later->event_count || earlier->core_count != later->core_count ||
+        earlier->vcpu_count != later->vcpu_count) {
+        failure_raise(STATUS_BAD_INPUT, "the two readings are not of one set");
+        return NULL;
+    }
+    reading = reading_create(later->event_count, later->core_count, later->vcpu_count, flags);
+    for (unsigned i = 0; reading && i < later->core_count; i++)
+        subtract_core(reading, &earlier->cores[i], &later->cores[i]);
+    for (unsigned i = 0; reading && i < later->vcpu_count; i++)
+        subtract_vcpu(reading, &earlier->vcpus[i], &later->vcpus[i]);
+    return (struct tally_reading *)reading;
+}

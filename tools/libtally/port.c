@@ -1,0 +1,216 @@
+#include "port.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <termios.h>
+#include <unistd.h>
+
+#include "process.h"
+
+#define CONNECT_SECONDS  4
+#define COMMAND_END_MS   1000
+#define COMMAND_POLL_MS  5
+#define HIGHEST_TCP_PORT 65535
+
+static const char *after_prefix(const char *name, const char *prefix)
+{
+    return strncasecmp(name, prefix, strlen(prefix)) == 0 ? name + strlen(prefix) : NULL;
+}
+
+/* Closes the file, keeps errno, and returns -1. */
+static int discard(int file)
+{
+    int cause = errno;
+
+    if (file >= 0)
+        close(file);
+    errno = cause;
+    return -1;
+}
+
+static int refuse(struct failure *failure, enum status status, const char *name, const char *cause)
+{
+    failure_set(failure, status, "cannot open %s: %s", name, cause);
+    return -1;
+}
+
+static int connect_to(const void *address, socklen_t size)
+{
+    const struct timeval patience = {.tv_sec = CONNECT_SECONDS};
+    int file = socket(((const struct sockaddr *)address)->sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+
+    if (file >= 0 && !setsockopt(file, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience)) &&
+        !connect(file, address, size) && !fcntl(file, F_SETFL, O_NONBLOCK))
+        return file;
+    if (errno == EINPROGRESS)
+        errno = ETIMEDOUT;
+    return discard(file);
+}
+
+/* Returns the port's number as text, or NULL. An IPv6 address may stand in brackets. */
+static const char *split_host(const char *place, char host[static NI_MAXHOST])
+{
+    const char *colon = strrchr(place, ':');
+    char *end;
+    unsigned long number = colon ? strtoul(colon + 1, &end, 10) : 0;
+    bool bracketed;
+
+    if (!number || number > HIGHEST_TCP_PORT || *end || colon == place)
+        return NULL;
+    bracketed = *place == '[' && colon[-1] == ']';
+    snprintf(host, NI_MAXHOST, "%.*s", (int)(colon - place) - 2 * bracketed, place + bracketed);
+    return colon + 1;
+}
+
+static int open_tcp(const char *name, const char *place, struct failure *failure)
+{
+    struct addrinfo *found;
+    char host[NI_MAXHOST];
+    const char *service = split_host(place, host);
+    int file = -1, on = 1, fault;
+
+    if (!service)
+        return refuse(failure, STATUS_BAD_INPUT, name, "expected tcp:HOST:PORT");
+    fault = getaddrinfo(host, service, &(struct addrinfo){.ai_socktype = SOCK_STREAM}, &found);
+    if (fault)
+        return refuse(failure, STATUS_MACHINE_FAILED, name, gai_strerror(fault));
+    for (const struct addrinfo *it = found; it && file < 0; it = it->ai_next)
+        file = connect_to(it->ai_addr, it->ai_addrlen);
+    if (file < 0 || setsockopt(file, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on))) {
+        discard(file);
+        file = refuse(failure, STATUS_MACHINE_FAILED, name, strerror(errno));
+    }
+    freeaddrinfo(found);
+    return file;
+}
+
+bool port_unix_address(const char *name, struct sockaddr_un *address, struct failure *failure)
+{
+    const char *path = after_prefix(name, "unix:");
+
+    *address = (struct sockaddr_un){.sun_family = AF_UNIX};
+    if (!path || !*path)
+        return failure_set(failure, STATUS_BAD_INPUT, "expected unix:PATH, not '%s'", name);
+    if (strlen(path) >= sizeof(address->sun_path))
+        return failure_set(failure, STATUS_BAD_INPUT, "%s: a socket's path has at most %zu bytes",
+                           name, sizeof(address->sun_path) - 1);
+    memcpy(address->sun_path, path, strlen(path));
+    return true;
+}
+
+static int open_unix(const char *name, struct failure *failure)
+{
+    struct sockaddr_un address;
+    int file;
+
+    if (!port_unix_address(name, &address, failure))
+        return -1;
+    file = connect_to(&address, sizeof(address));
+    return file < 0 ? refuse(failure, STATUS_MACHINE_FAILED, name, strerror(errno)) : file;
+}
+
+static int open_command(const char *name, const char *command, pid_t *pid, struct failure *failure)
+{
+    const char *arguments[] = {"/bin/sh", "-c", command, NULL};
+    struct process_spec spec = {.arguments = arguments};
+    int ends[2];
+
+    if (!*command)
+        return refuse(failure, STATUS_BAD_INPUT, name, "expected exec:COMMAND");
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
+        return refuse(failure, STATUS_MACHINE_FAILED, name, strerror(errno));
+    fcntl(ends[0], F_SETFL, O_NONBLOCK);
+    spec.input = spec.output = ends[1];
+    if (!process_start(&spec, pid, failure))
+        ends[0] = discard(ends[0]);
+    close(ends[1]);
+    return ends[0];
+}
+
+void port_end_command(pid_t command)
+{
+    kill(-command, SIGTERM);
+    for (int ms = 0; ms < COMMAND_END_MS && !process_has_ended(command); ms += COMMAND_POLL_MS)
+        poll(NULL, 0, COMMAND_POLL_MS);
+    process_kill(command);
+}
+
+/* Returns what is wrong, or NULL. */
+static const char *prepare_tty(int file, unsigned baud, enum status *status)
+{
+    struct termios mode;
+
+    *status = STATUS_BAD_INPUT;
+    if (tcgetattr(file, &mode))
+        return "it is not a tty; other ports are tcp:HOST:PORT, unix:PATH and exec:COMMAND";
+    cfmakeraw(&mode);
+    mode.c_iflag &= ~(tcflag_t)(IXOFF | IXANY);
+    mode.c_cflag = (mode.c_cflag & ~(tcflag_t)(CSTOPB | CRTSCTS | HUPCL)) | CLOCAL | CREAD;
+    if (cfsetspeed(&mode, baud))
+        return "that baud rate is not a standard one";
+    *status = STATUS_MACHINE_FAILED;
+    /* Two readers would each get half of the bytes. */
+    if (flock(file, LOCK_EX | LOCK_NB))
+        return "another program is using it; 'tally attach' lets several share a line";
+    return tcsetattr(file, TCSANOW, &mode) || tcflush(file, TCIFLUSH) ? strerror(errno) : NULL;
+}
+
+static int open_tty(const char *path, unsigned baud, struct failure *failure)
+{
+    int file = open(path, O_RDWR | O_NOCTTY | O_NONBLOCK | O_CLOEXEC);
+    enum status status = STATUS_MACHINE_FAILED;
+    const char *fault = file < 0 ? strerror(errno) : prepare_tty(file, baud, &status);
+
+    if (!fault)
+        return file;
+    discard(file);
+    return refuse(failure, status, path, fault);
+}
+
+int port_open(const char *name, unsigned baud, pid_t *command, struct failure *failure)
+{
+    const char *rest;
+
+    *command = 0;
+    if ((rest = after_prefix(name, "tcp:")))
+        return open_tcp(name, rest, failure);
+    if ((rest = after_prefix(name, "exec:")))
+        return open_command(name, rest, command, failure);
+    return after_prefix(name, "unix:") ? open_unix(name, failure) : open_tty(name, baud, failure);
+}
+
+/* A killed listener leaves its socket behind. Nothing else is ever removed. */
+static void remove_if_stale(const struct sockaddr_un *address)
+{
+    struct stat facts;
+
+    if (lstat(address->sun_path, &facts) || !S_ISSOCK(facts.st_mode))
+        return;
+    errno = 0;
+    discard(connect_to(address, sizeof(*address)));
+    if (errno == ECONNREFUSED)
+        unlink(address->sun_path);
+}
+
+int port_listen(const struct sockaddr_un *address, struct failure *failure)
+{
+    int file = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+    remove_if_stale(address);
+    if (file >= 0 && !fchmod(file, S_IRUSR | S_IWUSR) &&
+        !bind(file, (const struct sockaddr *)address, sizeof(*address)) && !listen(file, SOMAXCONN))
+        return file;
+    failure_set(failure, STATUS_BAD_INPUT, "cannot listen at %s: %s", address->sun_path,
+                strerror(errno));
+    return discard(file);
+}

@@ -1,0 +1,143 @@
+#include "reading.h"
+
+#include <stdlib.h>
+
+#include "failure.h"
+
+/* With no time to cover, the count of 0 is exact. */
+static double coverage_of(uint64_t counted, uint64_t enabled)
+{
+    return enabled ? (double)counted / (double)enabled : 1;
+}
+
+struct tally_count count_scale(uint64_t count, uint64_t raw, uint64_t counted, uint64_t enabled)
+{
+    unsigned __int128 value = count;
+
+    counted = LESSER(counted, enabled);
+    if (counted < enabled)
+        value = counted ? (value * enabled + counted / 2) / counted : 0;
+    return (struct tally_count){(uint64_t)LESSER(value, UINT64_MAX), count, raw, counted, enabled,
+                                coverage_of(counted, enabled)};
+}
+
+void tally_count_add(struct tally_count *sum, const struct tally_count *count)
+{
+    sum->value += count->value;
+    sum->count += count->count;
+    sum->raw += count->raw;
+    sum->counted += count->counted;
+    sum->enabled += count->enabled;
+    sum->coverage = coverage_of(sum->counted, sum->enabled);
+}
+
+struct tally_count tally_total(const struct tally_reading *reading, unsigned event,
+                               enum tally_side side)
+{
+    struct tally_count sum = {0};
+
+    if (event >= reading->event_count)
+        return sum;
+    for (unsigned i = 0; side == TALLY_SELF && i < reading->core_count; i++)
+        tally_count_add(&sum, &reading->cores[i].self[event]);
+    for (unsigned i = 0; side != TALLY_SELF && i < reading->vcpu_count; i++)
+        tally_count_add(&sum, side == TALLY_GUEST ? &reading->vcpus[i].guest[event]
+                                                  : &reading->vcpus[i].host[event]);
+    return sum;
+}
+
+void tally_reading_free(struct tally_reading *public)
+{
+    struct reading *reading = (struct reading *)public;
+
+    if (!reading)
+        return;
+    free(reading->cores);
+    free(reading->vcpus);
+    free(reading->reasons);
+    free(reading->counts);
+    free(reading->numbers);
+    free(reading);
+}
+
+static bool allocate_arrays(struct reading *reading)
+{
+    size_t events = reading->public.event_count;
+    size_t cores = reading->most_cores, vcpus = reading->most_vcpus;
+    size_t reasons = reading->flags & TALLY_READ_REASONS ? vcpus * TALLY_EXIT_COUNT : 0;
+    size_t bins = reading->flags & TALLY_READ_EXIT_TIMES ? reasons * TALLY_TIME_BINS : 0;
+
+    /* One more of each, since an empty allocation may be NULL. */
+    reading->public.cores = reading->cores = calloc(cores + 1, sizeof(*reading->cores));
+    reading->public.vcpus = reading->vcpus = calloc(vcpus + 1, sizeof(*reading->vcpus));
+    reading->reasons = calloc(reasons + 1, sizeof(*reading->reasons));
+    reading->counts = calloc((cores + 2 * vcpus + reasons) * events + 1, sizeof(*reading->counts));
+    reading->numbers = calloc(cores * events + bins + 1, sizeof(*reading->numbers));
+    return reading->cores && reading->vcpus && reading->reasons && reading->counts &&
+           reading->numbers;
+}
+
+struct reading *reading_create(unsigned events, unsigned most_cores, unsigned most_vcpus,
+                               unsigned flags)
+{
+    struct reading *reading = malloc(sizeof(*reading));
+
+    if (reading)
+        *reading = (struct reading){.public.event_count = events,
+                                    .flags = flags,
+                                    .most_cores = most_cores,
+                                    .most_vcpus = most_vcpus};
+    if (reading && allocate_arrays(reading))
+        return reading;
+    failure_from_errno(failure_last(), "allocate memory");
+    tally_reading_free((struct tally_reading *)reading);
+    return NULL;
+}
+
+static struct tally_count *take_counts(struct reading *reading)
+{
+    reading->counts_used += reading->public.event_count;
+    return reading->counts + reading->counts_used - reading->public.event_count;
+}
+
+static uint64_t *take_numbers(struct reading *reading, size_t count)
+{
+    reading->numbers_used += count;
+    return reading->numbers + reading->numbers_used - count;
+}
+
+struct tally_core_row *reading_add_core(struct reading *reading)
+{
+    struct tally_core_row *row = &reading->cores[reading->public.core_count];
+
+    if (reading->public.core_count == reading->most_cores)
+        return NULL;
+    reading->public.core_count++;
+    row->self = take_counts(reading);
+    row->whole = take_numbers(reading, reading->public.event_count);
+    return row;
+}
+
+struct tally_vcpu_row *reading_add_vcpu(struct reading *reading)
+{
+    size_t index = reading->public.vcpu_count;
+    struct tally_vcpu_row *row = &reading->vcpus[index];
+
+    if (index == reading->most_vcpus)
+        return NULL;
+    reading->public.vcpu_count++;
+    row->guest = take_counts(reading);
+    row->host = take_counts(reading);
+    if (reading->flags & TALLY_READ_REASONS)
+        row->reasons = &reading->reasons[index * TALLY_EXIT_COUNT];
+    for (size_t reason = 0; row->reasons && reason < TALLY_EXIT_COUNT; reason++)
+        reading->reasons[index * TALLY_EXIT_COUNT + reason].host = take_counts(reading);
+    return row;
+}
+
+uint64_t *reading_times(struct reading *reading, const struct tally_reason *reason)
+{
+    if (!reason->times)
+        WRITABLE(struct tally_reason, reason)->times = take_numbers(reading, TALLY_TIME_BINS);
+    return WRITABLE(uint64_t, reason->times);
+}

@@ -1,0 +1,33 @@
+/* A set's counts: their memory, their scaling and their differences. */
+#pragma once
+
+#include "core/lib/base.h"
+#include "tally/tally.h"
+
+/* The rows' constant pointers lead into the arrays here, which have room for the most rows. */
+struct reading {
+    struct tally_reading public;
+    unsigned flags, most_cores, most_vcpus;
+    struct tally_core_row *cores;
+    struct tally_vcpu_row *vcpus;
+    struct tally_reason *reasons;
+    struct tally_count *counts;
+    uint64_t *numbers;
+    size_t counts_used, numbers_used;
+};
+
+/* Sets failure_last() if it returns NULL. `flags` are those of SET_READ. */
+struct reading *reading_create(unsigned events, unsigned most_cores, unsigned most_vcpus,
+                               unsigned flags);
+
+/* These add a zeroed row with all its arrays, or return NULL if there is no room. */
+struct tally_core_row *reading_add_core(struct reading *reading);
+struct tally_vcpu_row *reading_add_vcpu(struct reading *reading);
+
+/* A reason's histogram, which is made on first use. The flags must ask for histograms. */
+uint64_t *reading_times(struct reading *reading, const struct tally_reason *reason);
+
+/* For the arrays of a row that is being filled. */
+#define WRITABLE(type, pointer) ((type *)(pointer))
+
+struct tally_count count_scale(uint64_t count, uint64_t raw, uint64_t counted, uint64_t enabled);

@@ -1,0 +1,36 @@
+/* What the hub does with the bytes: text goes to everyone, and a reply to the one who asked. */
+#pragma once
+
+#include "channel.h"
+
+#define RELAY_MAX_PEERS    (2 * TALLY_MAX_SESSIONS)
+#define RELAY_MAX_SESSIONS (4 * TALLY_MAX_SESSIONS)
+
+/* Times are clock_ms(). */
+struct relayed_session {
+    uint64_t number;      /* 0 if the entry is free */
+    struct channel *peer; /* NULL once it has gone, while we say BYE for it */
+    uint64_t lease_ms, last_request_at;
+    unsigned byes;
+};
+
+struct relay {
+    const char *lab; /* as in hub_options */
+    unsigned baud;
+    struct channel line;
+    struct channel peers[RELAY_MAX_PEERS]; /* the first is this process */
+
+    size_t prefix_seen; /* of the hypervisor's first line */
+    uint64_t awake_until;
+    struct relayed_session sessions[RELAY_MAX_SESSIONS];
+};
+
+void relay_from_line(struct relay *relay, const uint8_t *bytes, size_t size);
+void relay_from_peer(struct relay *relay, struct channel *peer, const uint8_t *bytes, size_t size,
+                     uint64_t now);
+
+/* Renews our own leases, and ends dead tools' sessions. Returns when to be called again. */
+uint64_t relay_keep_time(struct relay *relay, uint64_t now);
+
+/* Whether another tool has a session, or one is being ended. */
+bool relay_serves_others(const struct relay *relay);

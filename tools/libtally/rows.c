@@ -1,0 +1,168 @@
+#include "rows.h"
+
+#include "message.h"
+
+/* One of the hypervisor's events. In a core's row, `host` is SELF. */
+struct wire_event {
+    uint64_t guest, raw_guest, host, whole, counted;
+};
+
+struct parser {
+    struct reading *reading;
+    const struct row_layout *layout;
+    struct wire_reader *in;
+    struct wire_event events[TALLY_MAX_SET_EVENTS]; /* of the present row */
+};
+
+static const struct wire_event *event_at(const struct parser *parser, int place)
+{
+    static const struct wire_event not_counted;
+
+    return place == ROWS_NOT_COUNTED ? &not_counted : &parser->events[place];
+}
+
+static void read_events(struct parser *parser, enum tally_row kind)
+{
+    struct wire_reader *in = parser->in;
+
+    if (wire_get(in) != parser->layout->wire_count)
+        in->overrun = true;
+    for (unsigned i = 0; i < parser->layout->wire_count; i++) {
+        struct wire_event *event = &parser->events[i];
+
+        event->guest = kind == TALLY_ROW_VCPU ? wire_get(in) : 0;
+        event->raw_guest = kind == TALLY_ROW_VCPU ? wire_get(in) : 0;
+        event->host = wire_get(in);
+        event->whole = kind == TALLY_ROW_CORE ? wire_get(in) : 0;
+        event->counted = wire_get(in);
+    }
+}
+
+static bool read_core(struct parser *parser)
+{
+    struct tally_core_row *row = reading_add_core(parser->reading);
+
+    if (!row)
+        return false;
+    row->core = wire_get_below(parser->in, parser->layout->info->core_count);
+    row->elapsed_tsc = wire_get(parser->in);
+    row->work_tsc = wire_get(parser->in);
+    row->idle_tsc = wire_get(parser->in);
+    read_events(parser, TALLY_ROW_CORE);
+    for (unsigned i = 0; i < parser->reading->public.event_count; i++) {
+        const struct event_place *place = &parser->layout->places[i];
+        const struct wire_event *guest = event_at(parser, place->guest);
+        const struct wire_event *host = event_at(parser, place->host);
+
+        WRITABLE(struct tally_count, row->self)
+        [i] = count_scale(host->host, host->host, host->counted, row->elapsed_tsc);
+        WRITABLE(uint64_t, row->whole)[i] = host->whole + (guest == host ? 0 : guest->whole);
+    }
+    return true;
+}
+
+static void fill_sides(const struct parser *parser, const struct tally_vcpu_row *row)
+{
+    uint64_t enabled = row->guest_tsc + row->host_tsc;
+
+    for (unsigned i = 0; i < parser->reading->public.event_count; i++) {
+        const struct event_place *place = &parser->layout->places[i];
+        const struct wire_event *guest = event_at(parser, place->guest);
+        const struct wire_event *host = event_at(parser, place->host);
+        /* What the correction took from GUEST, it gave to HOST. */
+        uint64_t moved = LESSER(host->raw_guest - host->guest, host->host);
+
+        WRITABLE(struct tally_count, row->guest)
+        [i] = count_scale(guest->guest, guest->raw_guest, guest->counted, enabled);
+        WRITABLE(struct tally_count, row->host)
+        [i] = count_scale(host->host, host->host - moved, host->counted, enabled);
+    }
+}
+
+static void fill_reason(const struct parser *parser, const struct tally_vcpu_row *row,
+                        const struct tally_reason *reason, const uint64_t *counts)
+{
+    for (unsigned i = 0; i < parser->reading->public.event_count; i++) {
+        const struct event_place *place = &parser->layout->places[i];
+        uint64_t count = counts && place->has_reasons ? counts[place->host] : 0;
+
+        WRITABLE(struct tally_count, reason->host)
+        [i] = count_scale(count, count, place->has_reasons ? row->host[i].counted : 0,
+                          row->host[i].enabled);
+    }
+}
+
+/* In these two, a row that is not kept has no reasons. */
+static void read_reasons(const struct parser *parser, const struct tally_vcpu_row *row)
+{
+    struct wire_reader *in = parser->in;
+
+    for (unsigned i = 0; row->reasons && i < TALLY_EXIT_COUNT; i++)
+        fill_reason(parser, row, &row->reasons[i], NULL);
+    for (unsigned left = wire_get_below(in, TALLY_EXIT_COUNT + 1); left; left--) {
+        unsigned index = wire_get_below(in, TALLY_EXIT_COUNT);
+        uint64_t exits = wire_get(in), tsc = wire_get(in), counts[TALLY_MAX_SET_EVENTS] = {0};
+
+        for (unsigned i = 0; i < parser->layout->wire_count; i++)
+            counts[i] = wire_get(in);
+        if (!row->reasons)
+            continue;
+        WRITABLE(struct tally_reason, row->reasons)[index].exits = exits;
+        WRITABLE(struct tally_reason, row->reasons)[index].tsc = tsc;
+        fill_reason(parser, row, &row->reasons[index], counts);
+    }
+}
+
+static void read_times(const struct parser *parser, const struct tally_vcpu_row *row)
+{
+    struct wire_reader *in = parser->in;
+
+    for (uint64_t left = wire_get(in); left && !in->overrun; left--) {
+        unsigned reason = wire_get_below(in, TALLY_EXIT_COUNT);
+        unsigned bin = wire_get_below(in, TALLY_TIME_BINS);
+        uint64_t exits = wire_get(in);
+
+        if (row->reasons && parser->reading->flags & TALLY_READ_EXIT_TIMES)
+            reading_times(parser->reading, &row->reasons[reason])[bin] += exits;
+    }
+}
+
+static bool read_vcpu(struct parser *parser)
+{
+    const struct row_layout *layout = parser->layout;
+    struct wire_reader *in = parser->in;
+    unsigned core = wire_get_below(in, layout->info->core_count);
+    unsigned vm = wire_get_below(in, layout->info->vm_count);
+    bool kept = layout->vm == ROWS_ANY_VM || layout->vm == (int)vm;
+    struct tally_vcpu_row unwanted = {0};
+    struct tally_vcpu_row *row = kept ? reading_add_vcpu(parser->reading) : &unwanted;
+
+    if (!row)
+        return false;
+    row->core = core;
+    row->vm = vm;
+    row->vcpu = wire_get_below(in, layout->info->vms[vm].vcpu_count);
+    row->entries = wire_get(in);
+    row->exits = wire_get(in);
+    row->emulated = wire_get(in);
+    row->guest_tsc = wire_get(in);
+    row->host_tsc = wire_get(in);
+    row->waiting_tsc = wire_get(in);
+    read_events(parser, TALLY_ROW_VCPU);
+    if (kept)
+        fill_sides(parser, row);
+    read_reasons(parser, row);
+    read_times(parser, row);
+    return true;
+}
+
+uint64_t rows_read(struct reading *reading, const struct row_layout *layout, struct wire_reader *in)
+{
+    struct parser parser = {.reading = reading, .layout = layout, .in = in};
+    unsigned kind;
+
+    while (!in->overrun && (kind = wire_get_below(in, TALLY_ROW_VCPU + 1)) != TALLY_ROW_END)
+        if (!(kind == TALLY_ROW_CORE ? read_core(&parser) : read_vcpu(&parser)))
+            in->overrun = true;
+    return wire_get(in);
+}

@@ -1,0 +1,23 @@
+/* The rows of SET_READ's result. */
+#pragma once
+
+#include "core/lib/frame.h"
+#include "reading.h"
+
+#define ROWS_NOT_COUNTED (-1)
+#define ROWS_ANY_VM      (-1)
+
+/* How a set's events lie among the hypervisor's, of which a gated one takes one for each side. */
+struct row_layout {
+    unsigned wire_count;
+    struct event_place {
+        int guest, host; /* or ROWS_NOT_COUNTED */
+        bool has_reasons;
+    } places[TALLY_MAX_SET_EVENTS];
+    int vm; /* whose vCPUs are kept, or ROWS_ANY_VM */
+    const struct tally_info *info;
+};
+
+/* Adds one result's rows, and returns its cursor. A bad result sets the reader's `overrun`. */
+uint64_t rows_read(struct reading *reading, const struct row_layout *layout,
+                   struct wire_reader *in);
