@@ -58,7 +58,8 @@ link_bochs() {
     quietly "build the PMU model" compile_c -flto -r -nostdlib -o "$output.o" "$LAB"/model/*.c
     quietly "link Bochs" c++ -O2 -g -flto -Wall -Wextra -Wshadow -Werror "${BOCHS_DEFINES[@]}" \
         -isystem "$tree" -isystem "$tree/instrument/lab" -o "$output" "$LAB"/bochs/*.cc \
-        "$output.o" "${parts[@]/#/$tree/}" -pthread -llzma
+        "$output.o" "${parts[@]/#/$tree/}" -pthread -llzma \
+        -Wl,--wrap=_ZN8BX_CPU_C13cpu_run_traceEv
     rm "$output.o"
 }
 
