@@ -27,6 +27,7 @@ $(PACKAGES): packages.txt
 
 include boot/hypervisor.mk
 -include tools/tools.mk
+include tools/guest/guest.mk
 include tests/tests.mk
 
 clean:

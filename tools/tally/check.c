@@ -5,6 +5,7 @@
 static const char usage[] =
     "Usage: tally check FILE.conf [--set KEY=VALUE]...\n"
     "       tally check --kernel FILE [OPTION...]\n"
+    "       tally check [OPTION...] -- PROGRAM [ARGUMENT...]\n"
     "Check the settings and the files that they name, without booting, and print the settings\n"
     "as they were understood.\n";
 
@@ -12,13 +13,18 @@ static int check_main(int argc, char **argv)
 {
     static struct target target;
     struct option_group options = target_guest_options(&target);
-    const char *file = options_parse(argc, argv, usage, &options, 1);
+    struct operands operands = options_split(argc, argv, usage, &options, 1);
     struct failure failure;
-    bool sound = target_plan(&target, file, &failure);
+    bool sound;
 
+    if (operands.count > 1)
+        options_refuse(argv[0], "unexpected argument", operands.words[1]);
+    target.file = operands.words[0];
+    target.arguments = operands.program;
+    sound = target_plan(&target, &failure);
     if (sound)
         config_write(stdout, &target.plan.config);
-    plan_release(&target.plan);
+    target_release(&target);
     return sound ? STATUS_OK : say_failure(&failure);
 }
 

@@ -10,12 +10,16 @@ struct command {
 };
 
 extern const struct command check_command, run_command;
+extern const struct command console_command, mpstat_command, stat_command, top_command, vm_command;
 
 /* Such as "tally stat (pid 12)", for the list of who holds which counter. */
 const char *command_title(void);
 
 /* One line on standard error, with control characters made harmless. */
 void say(const char *format, ...) PRINTF(1);
+
+/* Exits with a message unless the allocation worked. */
+void need_memory(bool worked);
 
 /* Returns the failure's status. */
 int say_failure(const struct failure *failure);

@@ -6,8 +6,11 @@
 #include <stdlib.h>
 
 #include "command.h"
+#include "core/lib/config_value.h"
+#include "libtally/clock.h"
 
 #define MAX_OPTIONS 64
+#define MAX_SECONDS 1e9
 
 /* What getopt_long() returns for an operand, and for the first option that has no letter. */
 #define CODE_OPERAND    1
@@ -97,6 +100,20 @@ bool options_take_flag(void *settings, unsigned index, const char *value, struct
 {
     (void)value, (void)cause;
     ((bool *)settings)[index] = true;
+    return true;
+}
+
+bool options_read_seconds(const char *value, uint64_t *ms, struct text *cause)
+{
+    char *end;
+    double seconds = strtod(value, &end);
+
+    if (end != value && *end)
+        return config_read_duration(value, ms, cause);
+    if (end == value || !(seconds >= 0 && seconds <= MAX_SECONDS))
+        return text_fail(cause, "expected a number of seconds");
+    *ms = (uint64_t)(seconds * SECOND_MS);
+    *ms += seconds > 0 && !*ms;
     return true;
 }
 

@@ -1,8 +1,10 @@
 #include <ctype.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 
 #include "command.h"
+#include "terminal.h"
 
 static void say_line(const char *prefix, const char *text)
 {
@@ -32,4 +34,13 @@ int say_failure(const struct failure *failure)
 {
     say_line(failure->cites_line ? "" : "tally: ", failure->message);
     return (int)failure->status;
+}
+
+void need_memory(bool worked)
+{
+    if (worked)
+        return;
+    terminal_restore();
+    say("out of memory");
+    exit(STATUS_MACHINE_FAILED);
 }

@@ -9,12 +9,7 @@
 
 #include "command.h"
 #include "libtally/clock.h"
-#include "libtally/symbols.h"
 #include "terminal.h"
-
-#define KEY_INTERRUPT 0x03 /* Ctrl-C */
-#define KEY_END       0x04 /* Ctrl-D */
-#define KEY_DETACH    0x1d /* Ctrl-] */
 
 /* Leaves any guest's console, clears the command line (Ctrl-U), and stops. */
 #define STOP_COMMAND "\x1d\x15vm stop --all\r"
@@ -43,17 +38,6 @@ static void stop_guests(struct session *session, int status)
     session->give_up_at = clock_ms() + SESSION_STOP_SECONDS * SECOND_MS;
     session->sender.length = 0;
     sender_add(&session->sender, STOP_COMMAND, strlen(STOP_COMMAND));
-}
-
-static void print_backtrace(const struct session *session, const char *line)
-{
-    char path[PATH_MAX + sizeof("/tally.so")];
-    struct failure failure;
-
-    fflush(stdout);
-    snprintf(path, sizeof(path), "%s/tally.so", session->target->machine.options.home);
-    if (!symbols_print_backtrace(stderr, path, line, &failure))
-        say_failure(&failure);
 }
 
 /* The cause of a failed run should be seen even if the console goes to a file. */
@@ -93,7 +77,7 @@ static void take_line(struct session *session, const char *line)
         session->give_up_at = LESSER(session->give_up_at, clock_ms() + BACKTRACE_PATIENCE_MS);
         break;
     case WATCH_BACKTRACE:
-        print_backtrace(session, line);
+        target_show_backtrace(session->target, line);
         session->over = true;
         break;
     case WATCH_NOTHING:
@@ -148,7 +132,7 @@ static bool take_key(struct session *session, char key)
     /* Without waiting for the hypervisor's word, so that Ctrl-C works even if it hangs. */
     if (key == KEY_DETACH)
         watch->attached = false;
-    if (watch->attached || (key != KEY_INTERRUPT && (key != KEY_END || !watch->idle)))
+    if (watch->attached || (key != KEY_INTERRUPT && (key != KEY_NO_MORE || !watch->idle)))
         return false;
     if (watch->idle || session->cut_short)
         session->over = true;

@@ -3,8 +3,9 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "cell.h"
+
 #define SHOWN_REASONS 5
-#define NO_FIGURE     "-"
 
 static const struct {
     const char *title;
@@ -114,44 +115,11 @@ void summary_take_line(struct summary *summary, const char *text)
     }
 }
 
-struct cell {
-    char chars[sizeof("18,446,744,073,709,551,615.0000")];
-};
-
-/* printf's ' flag would group only in some locales. */
-static struct cell count_cell(bool known, uint64_t count)
-{
-    struct cell cell = {NO_FIGURE};
-    struct text digits = {0};
-    char *at = cell.chars;
-
-    text_add(&digits, "%lu", count);
-    for (size_t i = 0; known && i < digits.length; i++) {
-        if (i && (digits.length - i) % 3 == 0)
-            *at++ = ',';
-        *at++ = digits.chars[i];
-    }
-    return cell;
-}
-
-static struct cell share_cell(uint64_t part, uint64_t whole)
-{
-    struct cell cell = {NO_FIGURE};
-
-    if (whole)
-        snprintf(cell.chars, sizeof(cell.chars), "%.2f%%", 100 * (double)part / (double)whole);
-    return cell;
-}
-
 static struct cell ratio_cell(const struct summary_counts *counts, enum summary_row above,
                               enum summary_row below)
 {
-    struct cell cell = {NO_FIGURE};
-
-    if (counts->known[above] && counts->value[below])
-        snprintf(cell.chars, sizeof(cell.chars), "%.4f",
-                 (double)counts->value[above] / (double)counts->value[below]);
-    return cell;
+    return cell_ratio((double)counts->value[above],
+                      counts->known[above] ? (double)counts->value[below] : 0);
 }
 
 static void print_ratio(FILE *out, const struct summary_report *report, const char *title,
@@ -170,9 +138,9 @@ static void print_totals(FILE *out, const struct summary_report *report)
     for (unsigned row = 0; row < ROW_COUNT; row++)
         if (guest->known[row] && host->known[row])
             fprintf(out, "  %-24s %18s %18s %12s\n", rows[row].title,
-                    count_cell(true, guest->value[row]).chars,
-                    count_cell(true, host->value[row]).chars,
-                    share_cell(host->value[row], guest->value[row] + host->value[row]).chars);
+                    cell_count(true, guest->value[row]).chars,
+                    cell_count(true, host->value[row]).chars,
+                    cell_share(host->value[row], guest->value[row] + host->value[row]).chars);
     print_ratio(out, report, "cycles per instruction", ROW_CYCLES, ROW_INSTRUCTIONS);
     print_ratio(out, report, "cache misses per load", ROW_CACHE_MISSES, ROW_LOADS);
 }
@@ -203,9 +171,9 @@ static void print_reasons(FILE *out, const struct summary_report *report)
         bool known = reason->cost.known[row];
 
         fprintf(out, "  %-24s %18s %18s %12s\n", reason->name,
-                count_cell(true, reason->exits).chars,
-                count_cell(known && reason->exits, cost / GREATER(reason->exits, 1)).chars,
-                share_cell(cost, known ? report->host.value[row] : 0).chars);
+                cell_count(true, reason->exits).chars,
+                cell_count(known && reason->exits, cost / GREATER(reason->exits, 1)).chars,
+                cell_share(cost, known ? report->host.value[row] : 0).chars);
     }
 }
 

@@ -10,14 +10,14 @@ static const int fatal_signals[] = {SIGHUP,  SIGQUIT, SIGILL,  SIGTRAP, SIGABRT,
                                     SIGUSR1, SIGSEGV, SIGUSR2, SIGALRM, SIGXCPU, SIGXFSZ};
 
 static struct termios original;
-static volatile sig_atomic_t is_raw, stop_signal;
+static volatile sig_atomic_t is_changed, stop_signal;
 static unsigned patience;
 
 void terminal_restore(void)
 {
-    if (is_raw)
+    if (is_changed)
         tcsetattr(STDIN_FILENO, TCSANOW, &original);
-    is_raw = false;
+    is_changed = false;
 }
 
 static void die(int number)
@@ -61,15 +61,20 @@ bool terminal_is_in_background(void)
     return owner > 0 && owner != getpgrp();
 }
 
+bool terminal_remember(void)
+{
+    is_changed = tcgetattr(STDIN_FILENO, &original) == 0;
+    return is_changed;
+}
+
 bool terminal_make_raw(void)
 {
     struct termios raw;
 
-    if (tcgetattr(STDIN_FILENO, &original))
+    if (!terminal_remember())
         return false;
     raw = original;
     cfmakeraw(&raw);
     raw.c_oflag = original.c_oflag; /* our lines end in a bare line feed */
-    is_raw = true;
     return tcsetattr(STDIN_FILENO, TCSANOW, &raw) == 0;
 }

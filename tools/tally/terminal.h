@@ -3,6 +3,10 @@
 
 #include <stdbool.h>
 
+#define KEY_INTERRUPT 0x03 /* Ctrl-C */
+#define KEY_NO_MORE   0x04 /* Ctrl-D */
+#define KEY_DETACH    0x1d /* Ctrl-] */
+
 /*
  * From now on SIGINT and SIGTERM only ask us to stop. If we are still here `patience_seconds`
  * later, say because nobody reads our output, they take effect after all.
@@ -15,6 +19,9 @@ int terminal_stop_signal(void);
 /* Whether standard input is a terminal that belongs to another job, so that reading would stop us.
  */
 bool terminal_is_in_background(void);
+
+/* For terminal_restore(). False if standard input is not a terminal. */
+bool terminal_remember(void);
 
 /* Has each key delivered as typed, with no echo. False if standard input is not a terminal. */
 bool terminal_make_raw(void);

@@ -1,0 +1,6 @@
+# The init of the Linux guest that `tally COMMAND -- PROGRAM` boots.
+
+all: $(BUILD)/tally-init
+
+$(BUILD)/tally-init: $(wildcard tools/guest/*.[ch]) $(HEADERS) | $(PACKAGES)
+	$(CC) $(TOOL_CFLAGS) -static $(filter %.c,$^) -o $@

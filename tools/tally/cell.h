@@ -1,0 +1,15 @@
+/* Figures as the tables show them. Where there is none, a dash stands. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MODEL_NOTE "Cycles and misses come from the lab's model, not from hardware."
+
+struct cell {
+    char chars[sizeof("18,446,744,073,709,551,615.0000")];
+};
+
+struct cell cell_count(bool known, uint64_t count);
+struct cell cell_share(uint64_t part, uint64_t whole);
+struct cell cell_ratio(double above, double below);

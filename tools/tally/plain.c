@@ -1,0 +1,49 @@
+#include "plain.h"
+
+#include <unistd.h>
+
+static void escape_held(struct plain *plain)
+{
+    for (size_t i = 0; i < plain->held_count; i++)
+        fprintf(plain->file, "\\x%02x", plain->held[i]);
+    plain->held_count = 0;
+}
+
+static void show_byte(struct plain *plain, uint8_t byte)
+{
+    enum utf8_result result = utf8_decode(&plain->decoder, byte);
+
+    /* The byte that breaks off one character may start the next. */
+    if (result == UTF8_INVALID && plain->held_count) {
+        escape_held(plain);
+        result = utf8_decode(&plain->decoder, byte);
+    }
+    plain->held[plain->held_count++] = byte;
+    plain->mid_line = byte != '\n';
+    if (result == UTF8_PARTIAL)
+        return;
+    if (result == UTF8_COMPLETE &&
+        (byte == '\n' || byte == '\t' || utf8_is_printable(plain->decoder.code_point)))
+        fwrite(plain->held, 1, plain->held_count, plain->file);
+    else if (byte != '\r') /* as in the hypervisor's console */
+        escape_held(plain);
+    plain->held_count = 0;
+}
+
+void plain_write(struct plain *plain, const char *bytes, size_t size)
+{
+    if (!plain->file)
+        return;
+    if (isatty(fileno(plain->file)))
+        for (size_t i = 0; i < size; i++)
+            show_byte(plain, (uint8_t)bytes[i]);
+    else
+        fwrite(bytes, 1, size, plain->file);
+    fflush(plain->file);
+}
+
+void plain_finish(struct plain *plain)
+{
+    if (plain->mid_line)
+        plain_write(plain, "\n", 1);
+}

@@ -1,0 +1,155 @@
+#include "stat.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "command.h"
+#include "libtally/clock.h"
+
+/* An earlier file stays as it is until there are counts to replace it. */
+static bool open_output(struct stat_job *job)
+{
+    const char *path = job->options.path;
+
+    job->out = !path ? stderr : strcmp(path, "-") == 0 ? stdout : fopen(path, "ae");
+    if (!job->out)
+        say("cannot write %s: %s", path, strerror(errno));
+    job->visit.output.file = job->out == stdout ? stderr : stdout;
+    job->visit.errors.file = stderr;
+    return job->out;
+}
+
+static void empty_output(const struct stat_job *job)
+{
+    if (job->out != stdout && job->out != stderr && !job->taken)
+        (void)!ftruncate(fileno(job->out), 0); /* a pipe or a device refuses, and needs none */
+}
+
+static bool flush_output(struct stat_job *job)
+{
+    if (fflush(job->out) == 0 && !ferror(job->out))
+        return true;
+    return visit_lose_output(&job->visit);
+}
+
+static bool open_gauge(struct stat_job *job)
+{
+    const struct stat_options *options = &job->options;
+
+    return gauge_open(&job->gauge, &job->visit, options->events,
+                      (stat_uses_regions(job) ? TALLY_SET_REGIONS : 0) |
+                          (options->per_reason ? TALLY_SET_EXIT_TIMES : 0) |
+                          (options->gated ? TALLY_SET_GATED : 0));
+}
+
+static const struct tally_reading *read_news(struct stat_job *job)
+{
+    const struct tally_reading *news =
+        gauge_read(&job->gauge, job->options.per_reason ? TALLY_READ_EXIT_TIMES : 0);
+
+    if (!news)
+        return NULL;
+    job->from_tsc = job->to_tsc;
+    job->to_tsc += reading_elapsed_tsc(news);
+    for (unsigned i = 0; i < news->vcpu_count; i++)
+        job->has_activity |= news->vcpus[i].guest_tsc > 0;
+    return news;
+}
+
+static bool take_news(struct stat_job *job, bool is_last)
+{
+    const struct tally_reading *news = read_news(job);
+
+    /* The intervals in which a PROGRAM's guest is still booting would all be empty. */
+    if (news && (is_last || job->has_activity || !job->visit.target.arguments)) {
+        plain_finish(&job->visit.output);
+        plain_finish(&job->visit.errors);
+        empty_output(job);
+        job->taken++;
+        if (job->options.json)
+            stat_print_json(job, news);
+        for (unsigned i = 0; i < job->section_count && !job->options.json; i++)
+            sheet_add(&job->sections[i].sheet, news);
+    }
+    return news;
+}
+
+static bool print_sections(struct stat_job *job)
+{
+    for (unsigned i = 0; i < job->section_count && job->sections[i].sheet.runs; i++)
+        (job->options.separator ? stat_print_csv : stat_print_table)(job, &job->sections[i]);
+    stat_make_sections(job);
+    return flush_output(job);
+}
+
+/* Returns VISIT_TIME once --interval-count is reached. */
+static enum visit_wake follow_run(struct stat_job *job)
+{
+    const struct stat_options *options = &job->options;
+    uint64_t due = options->interval_ms ? clock_ms() + options->interval_ms : NEVER;
+    enum visit_wake wake;
+
+    while ((wake = visit_wait(&job->visit, -1, due)) == VISIT_TIME) {
+        if (!take_news(job, false) || !print_sections(job))
+            return VISIT_FAILED;
+        if (options->interval_count && job->taken == options->interval_count)
+            break;
+        due = GREATER(due + options->interval_ms, clock_ms() + 1);
+    }
+    return wake;
+}
+
+/* Returns whether the VMs ran to their end. */
+static bool count_run(struct stat_job *job)
+{
+    struct visit *visit = &job->visit;
+    bool restarts = job->run > 1 || (job->options.runs && visit->target.port);
+    enum visit_wake wake;
+
+    if (!gauge_start(&job->gauge) || !(restarts ? visit_restart(visit) : visit_start(visit)))
+        return false;
+    wake = follow_run(job);
+    if (wake == VISIT_FAILED || wake == VISIT_TIME || !gauge_stop(&job->gauge))
+        return false;
+    if (wake == VISIT_CUT_SHORT && job->options.runs) {
+        say("run %u of %u was cut short%s", job->run, job->options.runs,
+            job->taken ? ", and is left out" : "");
+        visit->status = visit->cut_short;
+        if (job->taken)
+            return false;
+    }
+    return take_news(job, true) && wake == VISIT_STOPPED;
+}
+
+static void count(struct stat_job *job)
+{
+    unsigned runs = GREATER(job->options.runs, 1);
+
+    if (job->options.runs && job->visit.target.port && !visit_stop_for_restart(&job->visit))
+        return;
+    stat_make_sections(job);
+    for (job->run = 1; count_run(job) && job->run < runs; job->run++)
+        continue;
+    if (job->taken && print_sections(job)) {
+        stat_print_notes(job);
+        flush_output(job);
+    }
+}
+
+static int stat_main(int argc, char **argv)
+{
+    static struct stat_job job;
+
+    stat_parse(&job, argc, argv);
+    if (!open_output(&job))
+        return STATUS_BAD_INPUT;
+    if (visit_open(&job.visit) && open_gauge(&job))
+        count(&job);
+    gauge_close(&job.gauge);
+    return visit_close(&job.visit);
+}
+
+const struct command stat_command = {"stat", "count events, for guests and for the hypervisor",
+                                     stat_main};

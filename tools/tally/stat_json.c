@@ -1,0 +1,183 @@
+/* `tally stat --json`: one object a line. No row is a sum of others, so any column can be summed.
+ */
+#include <jansson.h>
+#include <math.h>
+
+#include "command.h"
+#include "stat.h"
+
+#define JSON_FLAGS (JSON_ENSURE_ASCII | JSON_REAL_PRECISION(12))
+
+/* Whose counts they are. */
+struct place {
+    unsigned core;
+    const struct tally_vcpu_row *vcpu; /* NULL for SELF */
+    enum tally_side side;
+    uint64_t tsc;
+    const struct tally_reason *reason; /* or NULL for all */
+};
+
+static json_t *number(bool known, uint64_t value)
+{
+    return known ? json_integer((json_int_t)value) : json_null();
+}
+
+static json_t *string(const char *text)
+{
+    return text ? json_string(text) : json_null();
+}
+
+static json_t *nanoseconds(const struct stat_job *job, bool known, double ticks)
+{
+    return number(known, (uint64_t)round(ticks_to_ns(job->visit.info, ticks)));
+}
+
+static void add_keys(json_t *row, const struct stat_job *job, const struct place *place)
+{
+    const struct tally_vcpu_row *vcpu = place->vcpu;
+
+    json_object_set_new(row, "run", number(true, job->run));
+    if (job->options.interval_ms)
+        json_object_set_new(row, "interval", json_real(stat_seconds(job, job->to_tsc)));
+    json_object_set_new(row, "vm", string(vcpu ? job->visit.info->vms[vcpu->vm].name : NULL));
+    json_object_set_new(row, "vcpu", number(vcpu, vcpu ? vcpu->vcpu : 0));
+    json_object_set_new(row, "core", number(true, place->core));
+    json_object_set_new(row, "side", string(side_names[place->side]));
+    if (job->options.per_reason)
+        json_object_set_new(
+            row, "reason",
+            string(place->reason ? tally_exit_name((enum tally_exit)(place->reason - vcpu->reasons))
+                                 : NULL));
+}
+
+static void add_count(json_t *row, const struct stat_job *job, unsigned index,
+                      const struct tally_count *count)
+{
+    const struct tally_event *event = &job->gauge.info->events->list[index];
+    bool known = event_is_available(event) && (count->counted || !count->enabled);
+    struct figure figure = {.counted = count->counted, .enabled = count->enabled};
+
+    json_object_set_new(row, "event", string(event->name));
+    json_object_set_new(row, "value", number(known, job->options.raw ? count->raw : count->value));
+    json_object_set_new(row, "coverage", json_real(known ? figure_coverage(&figure) : 0));
+    json_object_set_new(row, "raw", number(known, count->raw));
+    json_object_set_new(row, "corrected",
+                        json_boolean(job->gauge.info->corrected[index] && !job->options.raw));
+    json_object_set_new(row, "method",
+                        string(job->gauge.info->gated[index] ? "gated" : "snapshot"));
+    json_object_set_new(row, "note", string(event->note));
+}
+
+static void add_activity(json_t *row, const struct stat_job *job, const struct place *place)
+{
+    const struct tally_vcpu_row *vcpu = place->vcpu;
+    const struct tally_reason *reason = place->reason;
+
+    json_object_set_new(row, "ns", nanoseconds(job, true, (double)place->tsc));
+    json_object_set_new(row, "exits",
+                        number(vcpu, reason ? reason->exits
+                                     : vcpu ? vcpu->exits
+                                            : 0));
+    json_object_set_new(row, "emulated", number(vcpu && !reason, vcpu ? vcpu->emulated : 0));
+    if (!reason)
+        return;
+    json_object_set_new(row, "mean_ns",
+                        number(reason->exits, (uint64_t)round(reason_mean_ns(
+                                                  job->visit.info, reason->tsc, reason->exits))));
+    for (size_t i = 0; i < PERCENTILE_COUNT; i++) {
+        struct text key = {0};
+        double ticks = 0;
+        bool known = times_percentile(reason->times, percentiles[i].percent, &ticks);
+
+        text_add(&key, "%s_ns", percentiles[i].name);
+        json_object_set_new(row, key.chars, nanoseconds(job, known, ticks));
+    }
+}
+
+static void add_settings(json_t *row, const struct stat_job *job)
+{
+    const struct tally_info *info = job->visit.info;
+
+    json_object_set_new(row, "cpu", string(info->brand));
+    json_object_set_new(row, "vendor", string(info->vendor == TALLY_INTEL ? "Intel" : "AMD"));
+    json_object_set_new(row, "family", number(true, info->family));
+    json_object_set_new(row, "model", number(true, info->model));
+    json_object_set_new(row, "stepping", number(true, info->stepping));
+    json_object_set_new(row, "tsc_khz", number(true, info->tsc_khz));
+    json_object_set_new(row, "machine", string(info->lab));
+    json_object_set_new(row, "modelled", json_boolean(visit_is_modelled(&job->visit)));
+    json_object_set_new(row, "nested", json_boolean(info->nested));
+    json_object_set_new(row, "mitigations", string(info->mitigations));
+    json_object_set_new(row, "regions", json_boolean(stat_uses_regions(job)));
+}
+
+static void add_vm_settings(json_t *row, const struct tally_vm *vm)
+{
+    json_object_set_new(row, "memory", number(true, vm->memory));
+    json_object_set_new(row, "telemetry", json_boolean(vm->telemetry));
+}
+
+static void print_row(const struct stat_job *job, const struct place *place, unsigned event,
+                      const struct tally_count *count)
+{
+    json_t *row = json_object();
+
+    need_memory(row);
+    if (event_has_side(&job->gauge.info->events->list[event], place->side)) {
+        add_keys(row, job, place);
+        add_count(row, job, event, count);
+        add_activity(row, job, place);
+        add_settings(row, job);
+        if (place->vcpu)
+            add_vm_settings(row, &job->visit.info->vms[place->vcpu->vm]);
+        json_dumpf(row, job->out, JSON_FLAGS);
+        fputc('\n', job->out);
+    }
+    json_decref(row);
+}
+
+static void print_host(const struct stat_job *job, const struct tally_vcpu_row *vcpu,
+                       unsigned event)
+{
+    struct place place = {vcpu->core, vcpu, TALLY_HOST, vcpu->host_tsc, NULL};
+
+    if (!vcpu->reasons || !stat_has_reasons(job, event)) {
+        print_row(job, &place, event, &vcpu->host[event]);
+        return;
+    }
+    for (place.reason = vcpu->reasons; place.reason < vcpu->reasons + TALLY_EXIT_COUNT;
+         place.reason++) {
+        place.tsc = place.reason->tsc;
+        if (place.tsc || place.reason->exits || place.reason->host[event].count)
+            print_row(job, &place, event, &place.reason->host[event]);
+    }
+}
+
+static bool is_wanted(const struct stat_job *job, const struct tally_vcpu_row *vcpu)
+{
+    for (unsigned i = 0; i < job->section_count; i++)
+        if (scope_has_vcpu(&job->sections[i].sheet.scope, vcpu))
+            return true;
+    return false;
+}
+
+void stat_print_json(const struct stat_job *job, const struct tally_reading *reading)
+{
+    for (unsigned i = 0; i < reading->vcpu_count; i++) {
+        const struct tally_vcpu_row *vcpu = &reading->vcpus[i];
+        struct place place = {vcpu->core, vcpu, TALLY_GUEST, vcpu->guest_tsc, NULL};
+
+        for (unsigned event = 0; event < reading->event_count && is_wanted(job, vcpu); event++) {
+            print_row(job, &place, event, &vcpu->guest[event]);
+            print_host(job, vcpu, event);
+        }
+    }
+    for (unsigned i = 0; i < reading->core_count && stat_shows_self(job); i++) {
+        const struct tally_core_row *core = &reading->cores[i];
+        struct place place = {core->core, NULL, TALLY_SELF, core->work_tsc, NULL};
+
+        for (unsigned event = 0; event < reading->event_count; event++)
+            if (job->visit.choice.cores[core->core])
+                print_row(job, &place, event, &core->self[event]);
+    }
+}

@@ -1,0 +1,60 @@
+/* What a reader must know to trust the numbers. */
+#include "command.h"
+#include "stat.h"
+
+/* Notes stand under a table, but stay out of what programs read. */
+static PRINTF(2) void note(const struct stat_job *job, const char *format, ...)
+{
+    struct text text = {0};
+    va_list arguments;
+
+    va_start(arguments, format);
+    text_add_list(&text, format, arguments);
+    va_end(arguments);
+    if (stat_prints_tables(job))
+        fprintf(job->out, "%s\n", text.chars);
+    else
+        say("note: %s", text.chars);
+}
+
+static void note_events(const struct stat_job *job)
+{
+    const struct tally_events *events = job->gauge.info->events;
+    struct text uncorrected = {0};
+
+    for (unsigned i = 0; i < events->count; i++) {
+        const struct tally_event *event = &events->list[i];
+
+        if (event->note)
+            note(job, "%s", event_describe(event).chars);
+        if (event_is_available(event) && !job->gauge.info->corrected[i])
+            text_add(&uncorrected, "%s%s", uncorrected.length ? ", " : "", event->name);
+    }
+    if (uncorrected.length && !job->options.raw)
+        note(job, "Uncorrected, so GUEST includes a share of each VM entry and exit: %s.",
+             uncorrected.chars);
+}
+
+static void note_method(const struct stat_job *job)
+{
+    if (job->gauge.info->note)
+        note(job, "Fallback: %s.", job->gauge.info->note);
+    else if (job->options.gated)
+        note(job, "Counted by the gated method%s.",
+             job->options.per_reason ? ", which gives no events per exit reason" : "");
+    if (job->gauge.info->multiplexed)
+        note(job, "Events took turns on the counters. Counts with a coverage under 100%% are %s.",
+             job->options.raw ? "incomplete" : "scaled up");
+    if (stat_uses_regions(job) && !job->has_activity)
+        note(job, "No region was open, so nothing was counted.");
+}
+
+void stat_print_notes(const struct stat_job *job)
+{
+    if (stat_prints_tables(job))
+        fputc('\n', job->out);
+    note_events(job);
+    note_method(job);
+    if (visit_caveat(&job->visit))
+        note(job, "%s", visit_caveat(&job->visit));
+}

@@ -1,0 +1,97 @@
+/* Which tables the options ask for. */
+#include <stdlib.h>
+
+#include "command.h"
+#include "stat.h"
+
+static void name_section(const struct stat_job *job, struct section *section)
+{
+    const struct scope *scope = &section->sheet.scope;
+    const char *list = job->visit.choice.core_list;
+    struct text *title = &section->title, *label = &section->label;
+    bool has_vm = scope->vm != SCOPE_ANY;
+
+    if (has_vm) {
+        text_add(title, "vm %s", job->visit.info->vms[scope->vm].name);
+        text_add(label, "%s", job->visit.info->vms[scope->vm].name);
+    }
+    if (has_vm && scope->core == SCOPE_ANY && !scope->cores)
+        return;
+    text_add(title, "%s", has_vm ? " on " : "");
+    text_add(label, "%s", has_vm ? "/" : "");
+    if (scope->core != SCOPE_ANY) {
+        text_add(title, "core %d", scope->core);
+        text_add(label, "CPU%d", scope->core);
+    } else if (list) {
+        text_add(title, "cores %s", list);
+        text_add(label, "CPU%s", list);
+    } else {
+        text_add(title, "all %s", scope->cores ? "cores" : "VMs");
+        text_add(label, "all");
+    }
+}
+
+static bool has_vcpus(const struct tally_info *info, const struct scope *scope)
+{
+    const struct tally_vm *vm = &info->vms[scope->vm];
+
+    for (unsigned i = 0; i < vm->vcpu_count; i++)
+        if (scope_has_core(scope, vm->cores[i]))
+            return true;
+    return false;
+}
+
+/* While there is no room for sections, it only counts them. */
+static void add_section(struct stat_job *job, struct scope scope)
+{
+    struct section *section;
+
+    if (scope.vm != SCOPE_ANY && !has_vcpus(job->visit.info, &scope))
+        return;
+    job->section_count++;
+    if (!job->sections)
+        return;
+    section = &job->sections[job->section_count - 1];
+    section->has_self = scope.vm == SCOPE_ANY && stat_shows_self(job);
+    section->sheet.scope = scope;
+    section->sheet.events = job->gauge.info->events;
+    section->sheet.raw = job->options.raw;
+    name_section(job, section);
+}
+
+static void add_by_core(struct stat_job *job, int vm, const bool *cores)
+{
+    if (!job->options.per_core)
+        add_section(job, (struct scope){vm, SCOPE_ANY, cores});
+    for (int core = 0; job->options.per_core && core < (int)job->visit.info->core_count; core++)
+        if (!cores || cores[core])
+            add_section(job, (struct scope){vm, core, cores});
+}
+
+static void add_all(struct stat_job *job)
+{
+    const struct choice *choice = &job->visit.choice;
+    const bool *cores = choice_is_system_wide(choice) ? choice->cores : NULL;
+    int vm_count = (int)job->visit.info->vm_count;
+
+    job->section_count = 0;
+    if (choice->vm_name)
+        add_by_core(job, (int)choice->vm, NULL);
+    if (choice->vm_name && !cores)
+        return;
+    if (job->options.per_vm || (!cores && vm_count == 1 && !job->options.per_core))
+        for (int vm = 0; vm < vm_count; vm++)
+            add_by_core(job, vm, cores);
+    else
+        add_by_core(job, SCOPE_ANY, cores);
+}
+
+void stat_make_sections(struct stat_job *job)
+{
+    free(job->sections);
+    job->sections = NULL;
+    add_all(job);
+    job->sections = calloc(job->section_count + 1, sizeof(*job->sections));
+    need_memory(job->sections);
+    add_all(job);
+}
