@@ -25,6 +25,24 @@ struct core *core_create(uint32_t apic_id, unsigned node)
     return core->stack && core->fault_stack ? core : NULL;
 }
 
+unsigned core_callers(const struct core *core, uint64_t rbp, uint64_t *callers, unsigned most)
+{
+    uint64_t top = (uint64_t)core->stack, lowest = top - CORE_STACK_BYTES;
+    unsigned count = 0;
+
+    /* In the stubs, RBP is the guest's. */
+    while (count < most && rbp >= lowest && rbp <= top - 2 * sizeof(uint64_t)) {
+        const uint64_t *frame = (const uint64_t *)rbp;
+
+        if (frame[1] < (uint64_t)image_code || frame[1] >= (uint64_t)image_constants)
+            break;
+        callers[count++] = frame[1] - (uint64_t)image_start;
+        lowest = rbp + 1;
+        rbp = frame[0];
+    }
+    return count;
+}
+
 void core_kick(const struct core *core)
 {
     if (core != core_here())

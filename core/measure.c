@@ -2,10 +2,12 @@
 
 #include "arch/x86/guest/probe.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/nmi.h"
 #include "core/event_set.h"
 #include "core/lib/ratio.h"
 #include "core/lib/string.h"
 #include "core/observe.h"
+#include "core/sampler.h"
 #include "core/vm.h"
 #include "drivers/clock.h"
 
@@ -31,22 +33,26 @@ void measure_replan(struct core *core)
     core->rotate_at = arbiter_plan(&core->pmu.arbiter, &plan) ? clock_after_us(TURN_US) : NEVER;
     pmu_apply(&core->pmu, &plan);
     memcpy(core->first_reading.events, meter->last.events, sizeof(meter->last.events));
-    if (core->probe && plan.metered_count)
+    if (core->probe && plan.metered_count) {
         probe_calibrate(core);
+        nmi_calibrate(core);
+    }
 }
 
 void measure_choose_observers(struct core *core)
 {
-    bool snapshots = false, times = false;
+    bool snapshots = false;
+    bool observed = core->trace_points & (BIT(TALLY_POINT_EXIT) | BIT(TALLY_POINT_IPI)) ||
+                    (core->sampling && stream_is_timed(core->sampling->stream));
 
     for (const struct set_part *part = core->sets; part; part = part->next) {
-        times |= part->exit_times.capacity > 0;
+        observed |= part->exit_times.capacity > 0;
         for (unsigned i = 0; i < part->client.claim_count; i++)
             snapshots |= claim_needs_snapshots(&part->client.claims[i]);
     }
     for (unsigned i = 0; i < core->vcpu_count; i++) {
         core->vcpus[i]->split = snapshots || core->vcpus[i]->vm->config->telemetry;
-        core->vcpus[i]->observed = times;
+        core->vcpus[i]->observed = observed;
     }
 }
 
@@ -63,6 +69,7 @@ void measure_start(struct core *core)
     core->pmu.arbiter.report = (struct client){.name = "the built-in report",
                                                .claims = core->report_claims,
                                                .claim_count = DEFAULT_EVENTS};
+    nmi_test(core);
     if (core->probe)
         probe_start(core);
     measure_replan(core);
@@ -110,13 +117,14 @@ void measure_fold(struct core *core)
 
 uint64_t measure_serve(struct core *core)
 {
-    uint64_t now = tsc_read();
+    uint64_t now = tsc_read(), due = core->sampling ? sampler_serve(core->sampling) : NEVER;
 
     if (now >= core->fold_at || now >= core->rotate_at)
         measure_fold(core);
     if (now >= core->rotate_at)
         measure_replan(core);
-    return LESSER(core->fold_at, core->rotate_at);
+    due = LESSER(due, core->fold_at);
+    return LESSER(due, core->rotate_at);
 }
 
 const char *measure_why_unavailable(const struct core *core, enum default_event event)
@@ -137,6 +145,8 @@ void measure_publish(void *argument)
     measure_fold(core);
     report->vcpu = vcpu->totals;
     report->core = core->totals;
+    report->nmis = core->nmis;
+    report->unexplained_nmis = core->unexplained_nmis;
     for (enum default_event event = 0; event < REPORTED_EVENTS; event++) {
         report->unavailable[event] =
             vcpu->vm->config->telemetry ? measure_why_unavailable(core, event) : "telemetry is off";
@@ -170,6 +180,7 @@ void measure_reset_core(void *argument)
 
     measure_fold(core);
     memset(&core->totals, 0, sizeof(core->totals));
+    core->nmis = core->unexplained_nmis = 0;
     for (unsigned i = 0; i < core->vcpu_count; i++)
         vcpu_clear_totals(core->vcpus[i]);
 }

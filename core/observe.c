@@ -1,8 +1,23 @@
 #include "core/observe.h"
 
+#include "arch/x86/backend.h"
 #include "core/event_set.h"
 #include "core/measure.h"
+#include "core/sampler.h"
+#include "core/trace.h"
 #include "core/vm.h"
+
+static void trace_exit(const struct vcpu *vcpu, const struct open_exit *exit, uint64_t ticks)
+{
+    struct trace_record record = {{[TALLY_FIELD_REASON] = exit->reason,
+                                   [TALLY_FIELD_RIP] = exit->rip,
+                                   [TALLY_FIELD_TICKS] = ticks}};
+
+    record.fields[exit->reason == TALLY_EXIT_IO     ? TALLY_FIELD_PORT
+                  : exit->reason == TALLY_EXIT_MMIO ? TALLY_FIELD_ADDRESS
+                                                    : TALLY_FIELD_MSR] = exit->target;
+    trace_add(vcpu, TALLY_POINT_EXIT, exit->at, &record);
+}
 
 void observe_finish(struct vcpu *vcpu)
 {
@@ -16,16 +31,38 @@ void observe_finish(struct vcpu *vcpu)
         if (part->exit_times.capacity && set_part_counts(part, vcpu))
             table_add(&part->exit_times, exit->reason,
                       EXIT_TIME_TAG(vcpu->place, tally_bin_of(ticks)), ticks);
+    if (exit->traced)
+        trace_exit(vcpu, exit, ticks);
     exit->reason = TALLY_EXIT_START;
+}
+
+static uint64_t exit_target(struct vcpu *vcpu, enum tally_exit reason)
+{
+    if (reason == TALLY_EXIT_IO || reason == TALLY_EXIT_MMIO)
+        return backend->exit_target(vcpu, reason);
+    return reason == TALLY_EXIT_MSR_READ || reason == TALLY_EXIT_MSR_WRITE
+               ? (uint32_t)vcpu->gprs[RCX]
+               : 0;
 }
 
 void observe_exit(struct vcpu *vcpu)
 {
+    struct open_exit *exit = &vcpu->open_exit;
+    struct core *core = vcpu->core;
+
     observe_finish(vcpu);
-    vcpu->open_exit = (struct open_exit){
-        .reason = (enum tally_exit)(vcpu->open_bucket - vcpu->ledger.exits),
-        .ticks_before = vcpu->open_bucket->tsc,
-    };
+    exit->reason = (enum tally_exit)(vcpu->open_bucket - vcpu->ledger.exits);
+    exit->ticks_before = vcpu->open_bucket->tsc;
+    exit->traced = traces(core, TALLY_POINT_EXIT) && stream_wants(core->tracing->stream, vcpu);
+    if (exit->traced) {
+        exit->at = vcpu->meter->last.tsc;
+        exit->rip = vcpu->life.last_rips[(vcpu->life.exit_count - 1) % REMEMBERED_EXITS];
+        exit->target = exit_target(vcpu, exit->reason);
+    }
+    if (traces(core, TALLY_POINT_IPI))
+        trace_ipi_ends(vcpu);
+    if (core->sampling)
+        sampler_observe_exit(core->sampling, vcpu);
 }
 
 static void fold_here(void *unused)
@@ -48,7 +85,8 @@ void observe_marker(struct vcpu *vcpu, bool begin, uint32_t region)
     struct vm *vm = vcpu->vm;
     bool was_open, changed;
 
-    (void)region;
+    TRACE(vcpu->core, vcpu, MARKER, [TALLY_FIELD_STEP] = begin ? TALLY_STEP_BEGIN : TALLY_STEP_END,
+          [TALLY_FIELD_REGION] = region, [TALLY_FIELD_RIP] = backend->get(vcpu, GUEST_RIP));
     vm_lock(vm);
     was_open = vm->open_regions;
     if (begin || was_open)

@@ -44,7 +44,8 @@ void give_up(const char *kind, const char *format, ...)
 
 void panic_at(uint64_t rip, uint64_t rbp, const char *format, ...)
 {
-    uint64_t top = (uint64_t)core_here()->stack;
+    uint64_t callers[MAX_FRAMES];
+    unsigned count = core_callers(core_here(), rbp, callers, MAX_FRAMES);
     struct text line = {0};
     va_list arguments;
 
@@ -52,12 +53,8 @@ void panic_at(uint64_t rip, uint64_t rbp, const char *format, ...)
     say("panic", format, arguments);
     va_end(arguments);
     text_add(&line, "tally: backtrace: 0x%lx", rip - (uint64_t)image_start);
-    for (unsigned i = 0; i < MAX_FRAMES && rbp >= top - CORE_STACK_BYTES && rbp <= top - 16; i++) {
-        const uint64_t *frame = (const uint64_t *)rbp;
-
-        text_add(&line, " 0x%lx", frame[1] - (uint64_t)image_start);
-        rbp = frame[0];
-    }
+    for (unsigned i = 0; i < count; i++)
+        text_add(&line, " 0x%lx", callers[i]);
     send_line(&line);
     halt_forever();
 }

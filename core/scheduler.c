@@ -3,6 +3,7 @@
 #include "arch/x86/guest/run.h"
 #include "arch/x86/instructions.h"
 #include "core/measure.h"
+#include "core/trace.h"
 #include "core/vm.h"
 #include "core/work.h"
 #include "drivers/clock.h"
@@ -95,21 +96,32 @@ static struct vcpu *choose(struct core *core, uint64_t now)
     return core->vcpus[core->turn];
 }
 
+static enum tally_step why_it_left(const struct vcpu *vcpu)
+{
+    if (vm_state(vcpu->vm) != VM_RUNNING)
+        return TALLY_STEP_STOP;
+    return vcpu->life.activity == VCPU_ACTIVE ? TALLY_STEP_YIELD : TALLY_STEP_HALT;
+}
+
 static void run(struct core *core, struct vcpu *vcpu, uint64_t now)
 {
     enum vm_state state = vm_state(vcpu->vm);
+    uint64_t waited = now - vcpu->waiting_since;
 
-    vcpu->ledger.wait_tsc += now - vcpu->waiting_since;
+    vcpu->ledger.wait_tsc += waited;
     vcpu->waiting_since = 0;
     if (state == VM_LOADING && vcpu->index == 0)
         vm_load_step(vcpu->vm);
     if (state != VM_RUNNING)
         return;
+    TRACE(core, vcpu, SCHED, [TALLY_FIELD_STEP] = TALLY_STEP_RUN, [TALLY_FIELD_TICKS] = waited);
     core->running = vcpu;
     meter_start(&core->pmu.meter, vcpu->split);
     guest_run(vcpu);
     meter_stop(&core->pmu.meter, vcpu->open_bucket);
     core->running = NULL;
+    TRACE(core, vcpu,
+          SCHED, [TALLY_FIELD_STEP] = why_it_left(vcpu), [TALLY_FIELD_TICKS] = tsc_read() - now);
 }
 
 static void idle(struct core *core)

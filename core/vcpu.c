@@ -1,12 +1,6 @@
 #include "core/vcpu.h"
 
-#include "arch/x86/backend.h"
 #include "core/memory.h"
-
-static void flush_tlb(void *vcpu)
-{
-    backend->flush_tlb(vcpu);
-}
 
 struct vcpu *vcpu_create(struct vm *vm, unsigned index, struct core *core)
 {
@@ -20,7 +14,6 @@ struct vcpu *vcpu_create(struct vm *vm, unsigned index, struct core *core)
     vcpu->meter = &core->pmu.meter;
     vcpu->place = core->vcpu_count;
     vcpu->tlb_tag = core->vcpu_count + 1;
-    vcpu->mail.flush = (struct work){.run = flush_tlb, .argument = vcpu};
     return vcpu;
 }
 

@@ -27,14 +27,6 @@ bool vm_change_state(struct vm *vm, enum vm_state from, enum vm_state to)
     return true;
 }
 
-void vm_flush_tlb(struct vm *vm)
-{
-    struct vcpu *vcpu;
-
-    for_each_vcpu (vcpu, vm)
-        work_schedule(vcpu->core, &vcpu->mail.flush);
-}
-
 void vm_start(struct vm *vm, bool fresh_disk)
 {
     vm->zeroed_bytes = 0;
@@ -90,7 +82,7 @@ static void power_on(struct vm *vm)
                                });
     for_each_vcpu (vcpu, vm)
         guest_power_on(vcpu);
-    vm_flush_tlb(vm);
+    flush_async(vm);
     vm->started_at = tsc_read();
     __atomic_add_fetch(&vm->starts, 1, __ATOMIC_RELEASE);
     vm_change_state(vm, VM_LOADING, VM_RUNNING);

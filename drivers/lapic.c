@@ -31,6 +31,7 @@ enum lapic_register {
 #define BASE_X2APIC        BIT(10)
 #define BASE_ENABLED       BIT(11)
 #define SPURIOUS_ENABLED   BIT(8)
+#define LVT_NMI            0x400
 #define LVT_MASKED         BIT(16)
 #define LVT_TSC_DEADLINE   BIT(18)
 #define DIVIDE_BY_1        0xb
@@ -64,6 +65,11 @@ static void lapic_write(unsigned number, uint32_t value)
 void lapic_end_interrupt(void)
 {
     lapic_write(END_OF_INTERRUPT, 0);
+}
+
+void lapic_unmask_counters(void)
+{
+    lapic_write(LVT_COUNTERS, LVT_NMI);
 }
 
 /* An interrupt that the firmware never finished would block ours. */

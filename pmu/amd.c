@@ -8,6 +8,7 @@
 #define MSR_LEGACY_COUNT   0xc0010004
 #define MSR_CORE_SELECT    0xc0010200 /* selectors and counts alternate */
 #define MSR_GLOBAL_CONTROL 0xc0000301
+#define MSR_STATUS_CLEAR   0xc0000302
 
 #define LEGACY_COUNTERS 4
 #define CORE_COUNTERS   6
@@ -101,4 +102,12 @@ static bool amd_program(struct pmu *pmu, unsigned counter, uint64_t selector, ui
     return msr_try_write(select, wanted) && msr_read_or(select, ~wanted) == wanted;
 }
 
-const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_objection, amd_program};
+static void amd_reload(const struct pmu *pmu, unsigned counter, uint64_t value)
+{
+    msr_try_write(count_msr(pmu, counter), value);
+    if (pmu->version >= 2)
+        msr_try_write(MSR_STATUS_CLEAR, BIT(counter));
+}
+
+const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_objection, amd_program,
+                                   amd_reload};

@@ -11,6 +11,7 @@
 #define MSR_CAPABILITIES     0x345
 #define MSR_FIXED_CONTROL    0x38d
 #define MSR_GLOBAL_CONTROL   0x38f
+#define MSR_STATUS_CLEAR     0x390
 #define MSR_FULL_WIDTH_COUNT 0x4c1
 
 #define CAPABILITY_FULL_WIDTH BIT(13)
@@ -25,10 +26,9 @@
 #define NARROWEST_COUNTER     40
 #define FIRST_FOUR_COUNTERS   0xf
 
-#define CODE_PRECISE_INSTRUCTIONS 0x01c0
-#define EVENT_L1_PENDING          0x48
-#define EVENT_CYCLE_ACTIVITY      0xa3
-#define UMASK_L1_PENDING          0x0a00
+#define EVENT_L1_PENDING     0x48
+#define EVENT_CYCLE_ACTIVITY 0xa3
+#define UMASK_L1_PENDING     0x0a00
 
 /* What each fixed counter counts. */
 static const uint64_t fixed_codes[FIXED_COUNTERS] = {CODE_INSTRUCTIONS, CODE_INTEL_CYCLES,
@@ -103,7 +103,7 @@ static counter_set general_candidates(const struct pmu *pmu, uint64_t code)
 
     if (!event || event_is_withheld(code))
         return 0;
-    if (code == CODE_PRECISE_INSTRUCTIONS)
+    if (code == CODE_INTEL_PRECISE_INSTRUCTIONS)
         return BIT(1);
     /* From Golden Cove, some pipeline-slot and store-sampling events have only the first. */
     if (pmu->version >= 5 && pmu->cpu.type != CORE_EFFICIENT &&
@@ -203,5 +203,11 @@ static bool intel_program(struct pmu *pmu, unsigned counter, uint64_t selector, 
            set_sides(pmu, counter, selector) && set_selector(counter, selector);
 }
 
+static void intel_reload(const struct pmu *pmu, unsigned counter, uint64_t value)
+{
+    set_count(pmu, counter, value);
+    msr_try_write(MSR_STATUS_CLEAR, global_bits(BIT(counter)));
+}
+
 const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_objection,
-                                     intel_program};
+                                     intel_program, intel_reload};

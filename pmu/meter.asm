@@ -6,9 +6,12 @@ default rel
 section .text
 
 ; Adds the gain of the reading in EDX:EAX to the bucket's field, and makes it the last reading.
-%macro charge 1
+; An NMI between the two labels may add to RAX.
+%macro charge 2
+.read%2:
     shl rdx, 32
-    or rax, rdx
+    add rax, rdx
+.used%2:
     sub rax, [rdi + METER_LAST + %1]
     add [rdi + METER_LAST + %1], rax
     add [rsi + %1], rax
@@ -23,11 +26,11 @@ meter_read:
     mov ecx, [rdi + METER_RDPMC_INDEX + 4 * slots]
     lfence ; RDPMC does not wait for earlier instructions, those of the slot before included
     rdpmc
-    charge BUCKET_EVENTS + 8 * slots
+    charge BUCKET_EVENTS + 8 * slots, %[slots]
 %endrep
 .slots0:
     rdtsc
-    charge BUCKET_TSC
+    charge BUCKET_TSC, %[ASM_PMU_COUNTERS]
     lfence
     ret
 meter_read_end:
@@ -39,4 +42,12 @@ meter_readers:
 %rep ASM_PMU_COUNTERS + 1
     dq meter_read.slots%[slots]
 %assign slots slots + 1
+%endrep
+
+global meter_flights
+meter_flights:
+%assign slot 0
+%rep ASM_PMU_COUNTERS + 1
+    dq meter_read.read%[slot], meter_read.used%[slot]
+%assign slot slot + 1
 %endrep

@@ -51,10 +51,11 @@ void pmu_apply(struct pmu *pmu, const struct plan *plan)
 
         slot->mask = pmu_counter_mask(pmu, slot->counter);
         pmu->driver->program(pmu, slot->counter, slot->claim.selector, slot->mask - WRAPS_AFTER);
-        meter->rdpmc_index[i] = pmu_rdpmc_index(slot->counter);
+        pmu->nmi_meter.rdpmc_index[i] = meter->rdpmc_index[i] = pmu_rdpmc_index(slot->counter);
     }
     meter->slots = (uint8_t)plan->metered_count;
-    meter->snapshot_slots = (uint8_t)plan->snapshot_count;
+    pmu->nmi_unseen = meaningless;
+    pmu->nmi_meter.slots = meter->snapshot_slots = (uint8_t)plan->snapshot_count;
     meter_charge(meter, &meaningless);
     meter->self.tsc += meaningless.tsc;
 }

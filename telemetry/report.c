@@ -149,6 +149,9 @@ static void send_totals(const struct report *report, const struct report_label *
     send_row(report, label, "RAW", "GUEST", &raw);
     send_row(report, label, "SELF", "WORK", &self);
     send_row(report, label, "CORE", "TOTAL", &total);
+    if (report->nmis)
+        report_send_line(label, "CORE", "NMIS", "%lu unexplained=%lu", report->nmis,
+                         report->unexplained_nmis);
 }
 
 static void send_notes(const struct report *report, const struct report_label *label)

@@ -1,11 +1,10 @@
 #include "telemetry/table.h"
 
-#define GOLDEN_RATIO 0x9e3779b97f4a7c15UL
-#define MAX_PROBES   32
+#define MAX_PROBES 32
 
 void table_add(struct table *table, uint64_t key, uint64_t tag, uint64_t value)
 {
-    uint64_t hash = (key * GOLDEN_RATIO ^ tag) * GOLDEN_RATIO >> 32;
+    uint64_t hash = table_hash(key, tag) >> 32;
 
     for (unsigned i = 0; i < MAX_PROBES; i++) {
         struct table_entry *entry = &table->entries[(hash + i) & (table->capacity - 1)];

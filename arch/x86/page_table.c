@@ -47,3 +47,68 @@ bool page_table_map(struct page_table *table, uint64_t address, hpa_t target, ui
     }
     return true;
 }
+
+struct walk {
+    struct page_table *target;
+    uint64_t bits, bytes;
+    bool failed;
+    void (*on_page)(struct walk *walk, uint64_t *entry, uint64_t address, uint64_t size);
+};
+
+/* Without `on_page` it frees each table. It recurses once for each level. */
+/* NOLINTNEXTLINE(misc-no-recursion) */
+static void walk_table(struct walk *walk, uint64_t *entries, unsigned shift, uint64_t address)
+{
+    for (uint64_t i = 0; i <= INDEX_MASK; i++) {
+        if (!entries[i])
+            continue;
+        if (BIT(shift) > PAGE_BYTES && !(entries[i] & PTE_LARGE))
+            walk_table(walk, (uint64_t *)(entries[i] & PTE_ADDRESS), shift - LEVEL_SHIFT,
+                       address + (i << shift));
+        else if (walk->on_page)
+            walk->on_page(walk, &entries[i], address + (i << shift), BIT(shift));
+    }
+    if (!walk->on_page)
+        memory_release(entries, PAGE_BYTES, walk->target->node);
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter): it has the type of `on_page` */
+static void copy_page(struct walk *walk, uint64_t *entry, uint64_t address, uint64_t size)
+{
+    walk->failed = walk->failed ||
+                   !page_table_map(walk->target, address, *entry & PTE_ADDRESS, size, walk->bits);
+}
+
+bool page_table_copy(struct page_table *table, const struct page_table *source, uint64_t leaf_bits)
+{
+    struct walk walk = {.target = table, .bits = leaf_bits, .on_page = copy_page};
+
+    walk_table(&walk, source->root, ROOT_SHIFT, 0);
+    return !walk.failed;
+}
+
+/* The CPU may be setting other bits of the entry meanwhile. */
+/* NOLINTNEXTLINE(readability-non-const-parameter): the builtin writes to it */
+static void harvest_page(struct walk *walk, uint64_t *entry, uint64_t address, uint64_t size)
+{
+    (void)address;
+    if (*entry & walk->bits) {
+        __atomic_and_fetch(entry, ~walk->bits, __ATOMIC_RELAXED);
+        walk->bytes += size;
+    }
+}
+
+uint64_t page_table_harvest(const struct page_table *table, uint64_t bit)
+{
+    struct walk walk = {.bits = bit, .on_page = harvest_page};
+
+    walk_table(&walk, table->root, ROOT_SHIFT, 0);
+    return walk.bytes;
+}
+
+void page_table_release(struct page_table *table)
+{
+    if (table->root)
+        walk_table(&(struct walk){.target = table}, table->root, ROOT_SHIFT, 0);
+    table->root = NULL;
+}

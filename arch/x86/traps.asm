@@ -54,6 +54,18 @@ trap_common:
     iretq
 .end:
 
+global nmi_drill:function (nmi_no_drill - nmi_drill)
+nmi_drill:
+    int ASM_VECTOR_NMI_DRILL
+    ret
+
+global nmi_no_drill:function (nmi_no_drill.end - nmi_no_drill)
+nmi_no_drill:
+    jmp .next
+.next:
+    ret
+.end:
+
 ; A fault between these two labels resumes at the second, which returns false.
 global fallible_start, fallible_failed
 fallible_start:

@@ -1,6 +1,7 @@
 #include "arch/x86/traps.h"
 
 #include "arch/x86/instructions.h"
+#include "arch/x86/nmi.h"
 #include "core/core.h"
 #include "core/panic.h"
 #include "drivers/lapic.h"
@@ -23,8 +24,8 @@ __attribute__((used)) void trap_handle(struct trap_frame *frame)
 {
     if (frame->vector == VECTOR_TIMER)
         core_here()->timer_armed_for = NEVER;
-    if (frame->vector == VECTOR_NMI)
-        core_here()->stray_nmis++;
+    if ((frame->vector | (VECTOR_NMI ^ VECTOR_NMI_DRILL)) == VECTOR_NMI_DRILL)
+        nmi_handle(frame);
     else if (frame->vector < VECTOR_FIRST_INTERRUPT)
         exception_handle(frame);
     else if (frame->vector != VECTOR_SPURIOUS)

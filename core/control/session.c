@@ -72,6 +72,7 @@ static struct session *session_find(uint64_t number)
 static void session_close(struct session *session)
 {
     sets_close_all(session);
+    streams_close_all(session);
     console_release(session);
     memory_release(session->result.bytes, TALLY_MAX_RESULT_BYTES, line_core->node);
     *session = (struct session){0};
@@ -107,11 +108,25 @@ static void session_call(struct session *session, const struct header *header,
                          const struct wire_reader *arguments)
 {
     static bool (*const calls[])(struct call * call) = {
-        [TALLY_HELLO] = call_hello,         [TALLY_STATUS] = call_status,
-        [TALLY_COMMAND] = call_command,     [TALLY_INPUT] = call_input,
-        [TALLY_SET_OPEN] = call_set_open,   [TALLY_SET_ADD] = call_set_add,
-        [TALLY_SET_START] = call_set_start, [TALLY_SET_STOP] = call_set_stop,
-        [TALLY_SET_READ] = call_set_read,   [TALLY_SET_CLOSE] = call_set_close,
+        [TALLY_HELLO] = call_hello,
+        [TALLY_STATUS] = call_status,
+        [TALLY_COMMAND] = call_command,
+        [TALLY_INPUT] = call_input,
+        [TALLY_SET_OPEN] = call_set_open,
+        [TALLY_SET_ADD] = call_set_add,
+        [TALLY_SET_START] = call_set_start,
+        [TALLY_SET_STOP] = call_set_stop,
+        [TALLY_SET_READ] = call_set_read,
+        [TALLY_SET_CLOSE] = call_set_close,
+        [TALLY_STREAM_OPEN] = call_stream_open,
+        [TALLY_STREAM_SAMPLE] = call_stream_sample,
+        [TALLY_STREAM_TRACE] = call_stream_trace,
+        [TALLY_STREAM_START] = call_stream_start,
+        [TALLY_STREAM_STOP] = call_stream_stop,
+        [TALLY_STREAM_READ] = call_stream_read,
+        [TALLY_STREAM_TABLE] = call_stream_table,
+        [TALLY_STREAM_CLOSE] = call_stream_close,
+        [TALLY_WORKING_SET] = call_working_set,
     };
     struct wire_writer *result = &session->result;
     struct call call = {.session = session, .arguments = *arguments, .result = result};

@@ -8,7 +8,7 @@
 
 static const char alphabet[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789-_";
 
-static uint32_t checksum(const uint8_t *bytes, size_t size)
+uint32_t frame_checksum(const uint8_t *bytes, size_t size)
 {
     uint32_t crc = UINT32_MAX;
 
@@ -22,7 +22,7 @@ static uint32_t checksum(const uint8_t *bytes, size_t size)
 
 size_t frame_encode(const uint8_t *payload, size_t size, char *chars)
 {
-    uint32_t crc = checksum(payload, size), bits = 0;
+    uint32_t crc = frame_checksum(payload, size), bits = 0;
     unsigned bit_count = 0;
     size_t length = 0;
 
@@ -58,7 +58,7 @@ static enum frame_result frame_finish(struct frame_decoder *decoder)
         return FRAME_DAMAGED;
     decoder->size -= FRAME_CHECKSUM_BYTES;
     memcpy(&crc, decoder->payload + decoder->size, sizeof(crc));
-    return crc == checksum(decoder->payload, decoder->size) ? FRAME_COMPLETE : FRAME_DAMAGED;
+    return crc == frame_checksum(decoder->payload, decoder->size) ? FRAME_COMPLETE : FRAME_DAMAGED;
 }
 
 enum frame_result frame_decode(struct frame_decoder *decoder, uint8_t byte)

@@ -10,6 +10,7 @@
 #define FAULT_STACK_BYTES (8 * KIB)
 
 struct set_part;
+struct stream_part;
 struct vcpu;
 struct work;
 
@@ -25,7 +26,8 @@ struct core {
     uint32_t apic_id;
     struct cpu_model cpu;
     struct cpu_place place;
-    uint64_t stray_nmis;
+    enum nmi_origin nmi_origin; /* of one that came now */
+    uint64_t nmis, unexplained_nmis;
 
     /* The scheduler's. Times are the TSC's. */
     unsigned vcpu_count, turn;
@@ -43,6 +45,8 @@ struct core {
     uint64_t fold_at, rotate_at;
     struct claim report_claims[DEFAULT_EVENTS]; /* no counters for those that never fit */
     struct set_part *sets;
+    struct stream_part *sampling, *tracing;
+    unsigned trace_points;
     struct report_core_totals totals;
 
     /* What other cores write. */
@@ -67,6 +71,9 @@ static inline struct core *core_here(void)
 {
     return CONTAINER_OF(descriptors_here(), struct core, descriptors);
 }
+
+/* Follows frame pointers on the core's stack. The callers are addresses in tally.so. */
+unsigned core_callers(const struct core *core, uint64_t rbp, uint64_t *callers, unsigned most);
 
 /* Interrupts the core's guest or its halt, unless it is this core. */
 void core_kick(const struct core *core);

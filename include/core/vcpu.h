@@ -6,7 +6,7 @@
 #include "arch/x86/guest/decode.h"
 #include "arch/x86/vdev/vlapic.h"
 #include "core/core.h"
-#include "core/work.h"
+#include "core/flush.h"
 
 #define REMEMBERED_EXITS 8
 #define VARIABLE_MTRRS   8
@@ -38,6 +38,7 @@ struct vcpu_life {
     enum vcpu_start start;
     unsigned halt_blocks; /* what was blocked when it halted */
     unsigned windows;     /* what it should exit for as soon as that is no longer blocked */
+    unsigned watched;     /* what its control block makes exit for a trace */
     bool nmi_pending, eoi_offered;
     uint64_t retry_at; /* when to look at a blocked NMI again */
 
@@ -54,13 +55,26 @@ struct vcpu_life {
 struct open_exit {
     enum tally_exit reason; /* START if there is none */
     uint64_t ticks_before;  /* in its bucket */
+    bool traced;
+    uint64_t at, rip, target; /* the last is a port, an MSR or an address */
 };
+
+struct traced_ipi {
+    uint32_t sent_at; /* the TSC's low half */
+    uint16_t sender;
+    uint8_t vector;
+    bool exists;
+} ALIGNED(8);
+
+/* Returns the bucket that pays until the next entry, or NULL to end the run. */
+typedef struct bucket *exit_handler(struct vcpu *vcpu);
 
 struct vcpu {
     uint8_t control_block[PAGE_BYTES]; /* the back end's; first, so that one pointer serves both */
 
     uint64_t gprs[GPR_COUNT]; /* RSP lies in the control block */
     struct meter *meter;
+    exit_handler *exit_handler;
     struct bucket *open_bucket; /* the last exit's, which pays until the next entry */
     bool launched;
     union {
@@ -79,7 +93,8 @@ struct vcpu {
     unsigned tlb_tag; /* unique on its core, and not 0 */
     bool split;       /* its exits read the counters */
     uint64_t waiting_since;
-    struct gates gates; /* those that its control block has */
+    struct gates gates;      /* those that its control block has... */
+    uint64_t nested_pointer; /* ...and its nested table */
 
     unsigned place; /* among its core's vCPUs */
     bool in_region; /* as of the last fold */
@@ -94,9 +109,13 @@ struct vcpu {
     struct {
         uint32_t requests;
         uint8_t startup_vector;
-        struct work flush;
+        struct flush_mail flush;
     } mail ALIGNED(CACHE_LINE_BYTES);
     struct vlapic lapic;
+    struct {
+        struct traced_ipi sent[VECTOR_COUNT]; /* other cores write these too */
+        struct traced_ipi in_service[VLAPIC_CLASSES];
+    } ipis;
 };
 
 /* NULL if memory has run out. */

@@ -43,6 +43,8 @@ struct vm {
     struct board board;
     struct vcpu *vcpus[MAX_VM_VCPUS + 1]; /* NULL after the last */
     struct page_table nested;
+    struct page_table watched; /* stands in for it while the working set is measured */
+    bool is_watched;
 
     unsigned index;
     const struct config_vm *config;
@@ -90,8 +92,11 @@ void vm_end(struct vm *vm, enum vm_outcome outcome, struct vcpu *culprit, const 
     PRINTF(4);
 #define vcpu_fail(vcpu, ...) vm_end((vcpu)->vm, VM_FAILED, vcpu, __VA_ARGS__)
 
-/* Asks every core of the VM to forget its translations before it next runs there. */
-void vm_flush_tlb(struct vm *vm);
+static inline hpa_t vm_nested_root(const struct vm *vm)
+{
+    return (hpa_t)(__atomic_load_n(&vm->is_watched, __ATOMIC_ACQUIRE) ? &vm->watched : &vm->nested)
+        ->root;
+}
 
 /* The one lock of the exit path. A VM with a single vCPU does without. */
 static inline void vm_lock(struct vm *vm)

@@ -16,6 +16,9 @@ const char *lapic_describe(void);
 
 void lapic_end_interrupt(void);
 
+/* Lets a counter's overflow raise an NMI. */
+void lapic_unmask_counters(void);
+
 /* Raises VECTOR_TIMER at that TSC time, or earlier if it is far off. */
 void lapic_set_timer(uint64_t deadline);
 

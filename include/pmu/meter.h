@@ -21,6 +21,8 @@ struct bucket {
     uint64_t events[PMU_COUNTERS]; /* by slot */
 } ALIGNED(CACHE_LINE_BYTES);
 
+void bucket_add(struct bucket *to, const struct bucket *from);
+
 enum meter_state {
     METER_STOPPED,
     METER_IN_HOST,
@@ -44,6 +46,12 @@ struct meter {
 
 /* In meter.asm, by number of slots. */
 extern meter_reader *const meter_readers[PMU_COUNTERS + 1];
+
+#define METER_TSC_READING PMU_COUNTERS
+#define METER_NO_READING  (PMU_COUNTERS + 1)
+
+/* The slot whose counter a reader at that address has read into RAX and not yet charged. */
+unsigned meter_reading_in_flight(uint64_t rip);
 
 /* Charges every slot. */
 void meter_charge(struct meter *meter, struct bucket *bucket);

@@ -11,6 +11,8 @@ struct gates {
 
 struct pmu {
     struct meter meter;
+    struct meter nmi_meter;   /* with which an NMI measures itself... */
+    struct bucket nmi_unseen; /* ...and what it adds outside its own readings */
     struct plan plan;
     struct arbiter arbiter;
     struct gates gates;
@@ -22,6 +24,7 @@ struct pmu {
     unsigned general_width, fixed_width;
     bool full_width_writes;
     bool can_gate;            /* as tested with a guest */
+    bool can_interrupt;       /* on overflow, as tested */
     bool has_uneven_overhead; /* the stubs' share of an exact event has failed to repeat */
     counter_set present, usable;
     const char *counter_trouble[PMU_COUNTERS]; /* why one that is present is not usable */
@@ -42,6 +45,9 @@ struct pmu_driver {
 
     /* Starts a counter at `value`, or stops it if `selector` is 0. False if that did not stick. */
     bool (*program)(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value);
+
+    /* Gives a running counter a new value, and forgets its overflow. An NMI may do this. */
+    void (*reload)(const struct pmu *pmu, unsigned counter, uint64_t value);
 };
 
 extern const struct pmu_driver pmu_amd, pmu_intel;
@@ -66,4 +72,21 @@ static inline uint64_t pmu_counter_mask(const struct pmu *pmu, unsigned counter)
 static inline uint32_t pmu_rdpmc_index(unsigned counter)
 {
     return counter < PMU_GENERAL_COUNTERS ? counter : BIT(30) | (counter - PMU_GENERAL_COUNTERS);
+}
+
+static inline uint64_t pmu_read(unsigned counter)
+{
+    return __builtin_ia32_rdpmc((int)pmu_rdpmc_index(counter));
+}
+
+/* The value from which it overflows after that many events, at most 2^31 - 1. */
+static inline uint64_t pmu_before_overflow(const struct pmu *pmu, unsigned counter, uint64_t events)
+{
+    return -events & pmu_counter_mask(pmu, counter);
+}
+
+/* For a counter that started from such a value. Older AMD CPUs have no status to ask. */
+static inline bool pmu_has_overflowed(const struct pmu *pmu, unsigned counter)
+{
+    return pmu_read(counter) <= pmu_counter_mask(pmu, counter) / 2;
 }

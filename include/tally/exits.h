@@ -23,7 +23,8 @@
     X(PREEMPT)                                                                                     \
     X(SERVICE)                                                                                     \
     X(SHUTDOWN)                                                                                    \
-    X(OTHER)
+    X(OTHER)                                                                                       \
+    X(TLB_FLUSH)
 
 #define TALLY_EXIT_ENUMERATOR(name) TALLY_EXIT_##name,
 enum tally_exit {

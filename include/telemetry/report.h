@@ -30,6 +30,7 @@ struct report {
     const char *unavailable[REPORTED_EVENTS]; /* why, or NULL */
     const char *meaning[REPORTED_EVENTS];
     unsigned uncovered[REPORTED_EVENTS]; /* time without a counter, in hundredths of a per cent */
+    uint64_t nmis, unexplained_nmis;     /* the core's */
     bool uneven_overhead;
     const char *core_type; /* on hybrid parts */
     struct estimate ucpi[SIDE_COUNT], umpl[SIDE_COUNT];

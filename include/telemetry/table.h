@@ -14,4 +14,12 @@ struct table {
     uint64_t missed;             /* values that found no room */
 };
 
+/* Its upper half is the better mixed. */
+static inline uint64_t table_hash(uint64_t a, uint64_t b)
+{
+    const uint64_t golden_ratio = 0x9e3779b97f4a7c15UL;
+
+    return (a * golden_ratio ^ b) * golden_ratio;
+}
+
 void table_add(struct table *table, uint64_t key, uint64_t tag, uint64_t value);

@@ -143,3 +143,8 @@ uint64_t cpuid_table_efer_bits(const struct cpuid_table *table)
            bits_if(features.edx & CPUID_80000001_EDX_FFXSR, EFER_FFXSR) |
            bits_if(features.ecx & CPUID_80000001_ECX_TCE, EFER_TCE);
 }
+
+unsigned cpuid_table_physical_bits(const struct cpuid_table *table)
+{
+    return FIELD(cpuid_table_find(table, CPUID_LEAF_SIZES)->regs.eax, 7, 0);
+}

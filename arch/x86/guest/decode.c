@@ -34,8 +34,10 @@ static void prefixes_add(struct prefixes *prefixes, uint8_t byte, enum code_size
     if (prefix == PREFIX_ADDRESS_SIZE)
         prefixes->address_bytes = code_size == CODE_32 ? CODE_16 : CODE_32;
     /* 64-bit code ignores the four older segments' prefixes. */
-    if (prefix >= PREFIX_SEGMENT + (code_size == CODE_64 ? FS : ES))
+    if (prefix >= PREFIX_SEGMENT + (code_size == CODE_64 ? FS : ES)) {
         prefixes->segment = prefix - PREFIX_SEGMENT;
+        prefixes->has_segment = true;
+    }
 }
 
 bool decode_prefixes(const struct instruction_bytes *code, struct prefixes *prefixes)

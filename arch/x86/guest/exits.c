@@ -10,6 +10,9 @@
 #define NO_SUCH_HYPERCALL (-1000) /* as KVM answers, whose signature we show */
 #define HIGHEST_CR8       15
 
+#define CONTRIBUTORY_EXCEPTIONS                                                                    \
+    (BIT(VECTOR_DIVIDE) | BITS(VECTOR_GENERAL_PROTECTION, VECTOR_INVALID_TSS))
+
 NOINLINE void guest_refuse(struct vcpu *vcpu, enum refusal_kind kind, uint64_t what)
 {
     vm_note_refusal(vcpu->vm, (struct refusal){kind, what, backend->get(vcpu, GUEST_RIP)});
@@ -164,10 +167,30 @@ enum tally_exit exit_interrupt(struct vcpu *vcpu)
     return scheduler_explain_interrupt(vcpu, tsc_read());
 }
 
-void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code)
+/* SDM vol. 3, "Conditions for Generating a Double Fault". */
+static bool cannot_follow(uint32_t cut_event, enum vector second)
+{
+    uint32_t first = cut_event & INJECT_VECTOR;
+
+    if (!(cut_event & INJECT_VALID) || (cut_event & INJECT_TYPE) != INJECT_EXCEPTION)
+        return false;
+    if (first == VECTOR_PAGE_FAULT || first == VECTOR_DOUBLE_FAULT)
+        return (CONTRIBUTORY_EXCEPTIONS | BIT(VECTOR_PAGE_FAULT)) & BIT(second);
+    return CONTRIBUTORY_EXCEPTIONS & BIT(first % 64) && CONTRIBUTORY_EXCEPTIONS & BIT(second);
+}
+
+void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code, gva_t address,
+                    uint32_t cut_event)
 {
     if (vector == VECTOR_MACHINE_CHECK)
         give_up("fatal", "a machine check on core %u, while vm %s ran", vcpu->core->number,
                 vcpu->vm->config->name);
-    guest_raise(vcpu, vector, error_code);
+    if (vector == VECTOR_PAGE_FAULT)
+        backend->set(vcpu, GUEST_CR2, address);
+    if (!cannot_follow(cut_event, vector))
+        guest_raise(vcpu, vector, error_code);
+    else if ((cut_event & INJECT_VECTOR) == VECTOR_DOUBLE_FAULT)
+        vcpu_fail(vcpu, "triple fault");
+    else
+        guest_raise(vcpu, VECTOR_DOUBLE_FAULT, 0);
 }

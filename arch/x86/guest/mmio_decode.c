@@ -1,13 +1,6 @@
 /* Decodes what drivers use on device registers. The exit gives the address, so it is skipped. */
 #include "arch/x86/guest/mmio_decode.h"
 
-#define MOD_NO_DISPLACEMENT   0
-#define MOD_BYTE_DISPLACEMENT 1
-#define MOD_REGISTER          3
-#define RM_SIB                4
-#define RM_NO_BASE            5 /* in the SIB byte's base field too */
-#define RM_NO_BASE_16         6
-
 #define OPCODE_WIDE     1U
 #define ESCAPED(opcode) (OPCODE_ESCAPE << 8 | (opcode))
 

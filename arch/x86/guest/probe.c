@@ -41,13 +41,6 @@ bool probe_create(struct core *core)
     return core->probe;
 }
 
-static void bucket_add(struct bucket *to, const struct bucket *from)
-{
-    to->tsc += from->tsc;
-    for (size_t i = 0; i < PMU_COUNTERS; i++)
-        to->events[i] += from->events[i];
-}
-
 /* What one entry, the code from `rip` on and the exit put on the guest's side. */
 static void enter_once(struct vcpu *probe, uint64_t rip, uint64_t counts[PMU_COUNTERS])
 {

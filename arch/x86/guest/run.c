@@ -6,6 +6,7 @@
 #include "arch/x86/instructions.h"
 #include "core/observe.h"
 #include "core/scheduler.h"
+#include "core/trace.h"
 #include "core/vm.h"
 #include "drivers/clock.h"
 
@@ -147,9 +148,20 @@ static int take_interrupt(struct vcpu *vcpu)
     vector = vlapic_pending(&vcpu->lapic);
     if (vector >= 0) {
         vlapic_acknowledge(&vcpu->lapic, (uint8_t)vector);
-        paravirt_offer_eoi(vcpu);
+        /* A traced IPI needs its EOI to exit. */
+        if (traces(vcpu->core, TALLY_POINT_IPI))
+            trace_ipi_deliver(vcpu, (uint8_t)vector);
+        else
+            paravirt_offer_eoi(vcpu);
     }
     return vector;
+}
+
+static void inject_event(struct vcpu *vcpu, uint32_t event)
+{
+    TRACE(vcpu->core, vcpu, IRQ, [TALLY_FIELD_VECTOR] = event & INJECT_VECTOR,
+          [TALLY_FIELD_RIP] = backend->get(vcpu, GUEST_RIP));
+    backend->inject(vcpu, event, 0);
 }
 
 /* Injects what the guest can take now. Returns what must wait. */
@@ -164,9 +176,9 @@ static unsigned inject(struct vcpu *vcpu)
     blocks = backend->blocks(vcpu);
     if (life->nmi_pending && !(blocks & BLOCKS_NMI)) {
         life->nmi_pending = false;
-        backend->inject(vcpu, INJECT_NMI | VECTOR_NMI, 0);
+        inject_event(vcpu, INJECT_NMI | VECTOR_NMI);
     } else if (!(blocks & BLOCKS_INTERRUPTS) && (vector = take_interrupt(vcpu)) >= 0) {
-        backend->inject(vcpu, INJECT_INTERRUPT | (uint32_t)vector, 0);
+        inject_event(vcpu, INJECT_INTERRUPT | (uint32_t)vector);
     }
     return (life->nmi_pending ? BLOCKS_NMI : 0) |
            (interrupt_is_pending(vcpu) ? BLOCKS_INTERRUPTS : 0);
@@ -207,9 +219,21 @@ static NOINLINE void begin(struct vcpu *vcpu)
         guest_reset_at_kernel(vcpu);
     } else {
         guest_reset_at_vector(vcpu, vcpu->mail.startup_vector);
-        work_do_here(&vcpu->mail.flush); /* INIT empties the TLB */
+        flush_own(vcpu); /* INIT empties the TLB */
     }
     vcpu->life.start = START_NONE;
+    vcpu->life.watched = 0;
+}
+
+static void watch_what_is_traced(struct vcpu *vcpu)
+{
+    unsigned what = (traces(vcpu->core, TALLY_POINT_EXCEPTION) ? WATCH_EXCEPTIONS : 0) |
+                    (traces(vcpu->core, TALLY_POINT_GUEST_TLB) ? WATCH_FLUSHES : 0);
+
+    if (what && !trace_is_about(vcpu))
+        what = 0;
+    if (what != vcpu->life.watched)
+        backend->watch(vcpu, vcpu->life.watched = what);
 }
 
 void guest_run(struct vcpu *vcpu)
@@ -217,6 +241,8 @@ void guest_run(struct vcpu *vcpu)
     if (vcpu->life.start != START_NONE)
         begin(vcpu);
     context_switch(vcpu);
+    if (UNLIKELY(vcpu->core->trace_points | vcpu->life.watched))
+        watch_what_is_traced(vcpu);
     if (guest_attend(vcpu))
         backend->run(vcpu);
 }

@@ -4,6 +4,7 @@
 #include "arch/x86/msr.h"
 #include "arch/x86/registers.h"
 #include "core/lib/string.h"
+#include "core/trace.h"
 #include "core/vm.h"
 
 #define TYPE_CODE     0x1b /* readable, accessed */
@@ -12,6 +13,7 @@
 #define TYPE_BUSY_TSS 0x0b
 #define REAL_LIMIT    0xffff
 #define DR7_AT_RESET  0x400
+#define USER_LEVEL    3
 
 #define VECTORS_WITH_ERROR_CODE (BIT(VECTOR_DOUBLE_FAULT) | BITS(14, 10) | BIT(VECTOR_ALIGNMENT))
 
@@ -114,11 +116,49 @@ struct instruction_bytes guest_fetch(struct vcpu *vcpu)
     return code;
 }
 
+gva_t guest_linear_address(struct vcpu *vcpu, enum segment segment, uint64_t offset)
+{
+    uint64_t base = backend->get_segment(vcpu, segment).base;
+
+    if (guest_code_size(vcpu) != CODE_64)
+        return (uint32_t)(base + offset);
+    return segment >= FS ? base + offset : offset;
+}
+
+bool guest_locate(struct vcpu *vcpu, gva_t address, unsigned size, bool write, uint8_t **bytes)
+{
+    struct guest_paging paging = guest_paging_state(vcpu);
+    struct guest_access access = {write, guest_level(vcpu) == USER_LEVEL,
+                                  backend->get(vcpu, GUEST_RFLAGS) & RFLAGS_AC};
+    uint32_t error_code;
+    gpa_t physical;
+
+    for (unsigned i = 0; i < size; i++) {
+        if (!address_is_canonical(address + i)) {
+            guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+            return false;
+        }
+        if (!guest_paging_access(&vcpu->vm->memory, &paging, address + i, access, &physical,
+                                 &error_code)) {
+            backend->set(vcpu, GUEST_CR2, address + i);
+            guest_raise(vcpu, VECTOR_PAGE_FAULT, error_code);
+            return false;
+        }
+        bytes[i] = guest_memory_at(&vcpu->vm->memory, physical, 1);
+    }
+    return true;
+}
+
 void guest_raise(struct vcpu *vcpu, enum vector vector, uint32_t error_code)
 {
     bool with_code =
         VECTORS_WITH_ERROR_CODE & BIT(vector) && backend->get(vcpu, GUEST_CR0) & CR0_PE;
 
+    TRACE(
+        vcpu->core, vcpu,
+        EXCEPTION, [TALLY_FIELD_VECTOR] = vector, [TALLY_FIELD_RIP] = backend->get(vcpu, GUEST_RIP),
+        [TALLY_FIELD_ERROR] = with_code ? error_code : 0,
+        [TALLY_FIELD_ADDRESS] = vector == VECTOR_PAGE_FAULT ? backend->get(vcpu, GUEST_CR2) : 0);
     /* The CPU sets RF in the flags that a fault pushes, but not for one that is injected. */
     if (vector != VECTOR_DEBUG)
         backend->set(vcpu, GUEST_RFLAGS, backend->get(vcpu, GUEST_RFLAGS) | RFLAGS_RF);

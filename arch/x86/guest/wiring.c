@@ -1,5 +1,6 @@
 /* Connects a VM's board and local APICs to its vCPUs. */
 #include "arch/x86/instructions.h"
+#include "core/trace.h"
 #include "core/vm.h"
 
 static struct vm *vm_of(struct board *board)
@@ -46,6 +47,9 @@ static void route(struct vm *vm, const struct vcpu *sender, const struct irq_mes
     for_each_vcpu (vcpu, vm) {
         if (!is_target(vcpu, sender, message))
             continue;
+        if (sender && traces(sender->core, TALLY_POINT_IPI) &&
+            message->delivery <= IRQ_LOWEST_PRIORITY)
+            trace_ipi_send(sender, vcpu, message->vector);
         deliver(vcpu, message);
         if (message->delivery == IRQ_LOWEST_PRIORITY)
             return;

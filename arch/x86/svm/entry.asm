@@ -4,7 +4,6 @@
 
 default rel
 section .text
-extern svm_handle_exit
 
 global svm_loop:function (svm_loop.end - svm_loop)
 svm_loop:
@@ -25,7 +24,7 @@ svm_loop:
     mov rax, [rbx + VMCB_RAX]
     mov [rbx + VCPU_GPRS], rax
     mov rdi, rbx
-    call svm_handle_exit
+    call [rbx + VCPU_EXIT_HANDLER]
     test rax, rax
     jnz .enter
     leave_loop

@@ -4,6 +4,7 @@
 #include "arch/x86/guest/exits.h"
 #include "arch/x86/guest/run.h"
 #include "arch/x86/guest/state.h"
+#include "arch/x86/instructions.h"
 #include "arch/x86/registers.h"
 
 /* Without prefixes: 0F xx, and 0F 01 xx. */
@@ -11,9 +12,8 @@
 #define TWO_BYTE_OPCODE   2
 #define THREE_BYTE_OPCODE 3
 
-/* entry.asm enters the guest, and calls the second for each exit until it returns NULL. */
+/* entry.asm enters the guest, and calls its `exit_handler` until that returns NULL. */
 void svm_loop(struct vcpu *vcpu, struct bucket *bucket);
-struct bucket *svm_handle_exit(struct vcpu *vcpu);
 
 static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
 {
@@ -108,7 +108,10 @@ static void take_host_event(struct vcpu *vcpu)
 {
     const struct vmcb *vmcb = vmcb_of(vcpu);
 
-    __asm__ volatile("stgi; nop; clgi" ::: "memory");
+    if (vcpu->core->sampling)
+        interrupts_take();
+    else
+        __asm__ volatile("stgi; nop; clgi" ::: "memory");
     guest_redeliver(vcpu, vmcb->cut_event, vmcb->cut_error_code);
 }
 
@@ -125,11 +128,21 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
     const struct vmcb *vmcb = vmcb_of(vcpu);
 
     switch (vmcb->exit_code) {
+    case SVM_EXIT_CR3_WRITE:
+        exit_cr3_write(vcpu);
+        return TALLY_EXIT_CR_ACCESS;
+    case SVM_EXIT_INVLPG:
+        exit_invlpg(vcpu);
+        return TALLY_EXIT_TLB_FLUSH;
+    case SVM_EXIT_INVPCID:
+        exit_invpcid(vcpu);
+        return TALLY_EXIT_TLB_FLUSH;
     case SVM_EXIT_CR8_WRITE:
         handle_cr8(vcpu);
         return TALLY_EXIT_CR_ACCESS;
     case SVM_EXIT_EXCEPTION ... SVM_EXIT_EXCEPTION + VECTOR_FIRST_INTERRUPT - 1:
-        exit_exception(vcpu, vmcb->exit_code - SVM_EXIT_EXCEPTION, (uint32_t)vmcb->exit_info1);
+        exit_exception(vcpu, vmcb->exit_code - SVM_EXIT_EXCEPTION, (uint32_t)vmcb->exit_info1,
+                       vmcb->exit_info2, vmcb->cut_event);
         return TALLY_EXIT_EXCEPTION;
     case SVM_EXIT_NMI:
         take_host_event(vcpu);
@@ -215,7 +228,7 @@ static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
     return vcpu->open_bucket;
 }
 
-__attribute__((used)) struct bucket *svm_handle_exit(struct vcpu *vcpu)
+static struct bucket *handle_exit(struct vcpu *vcpu)
 {
     struct vmcb *vmcb = vmcb_of(vcpu);
     uint64_t rip = vmcb->rip;
@@ -233,12 +246,43 @@ __attribute__((used)) struct bucket *svm_handle_exit(struct vcpu *vcpu)
         guest_count_exit(vcpu, handle_other(vcpu), rip);
     }
     if (UNLIKELY(vcpu->alerts)) {
-        vmcb->tlb_control = 0;
         if (!guest_heed_alerts(vcpu))
             return NULL;
         mirror_priority(vcpu);
     }
     return prepare_entry(vcpu);
+}
+
+/* While the core samples, GIF is set for the handlers, so that an NMI finds them where they are. */
+static struct bucket *handle_exit_sampled(struct vcpu *vcpu)
+{
+    volatile enum nmi_origin *origin = &vcpu->core->nmi_origin;
+    struct bucket *bucket;
+
+    *origin = vmcb_of(vcpu)->exit_code == SVM_EXIT_NMI ? NMI_FROM_GUEST : NMI_FROM_SWITCH;
+    __asm__ volatile("cli; stgi; nop" ::: "memory");
+    *origin = NMI_FROM_HOST;
+    bucket = handle_exit(vcpu);
+    __asm__ volatile("clgi; sti" ::: "memory");
+    return bucket;
+}
+
+static exit_handler *usual_handler(const struct vcpu *vcpu)
+{
+    return vcpu->core->sampling ? handle_exit_sampled : handle_exit;
+}
+
+static struct bucket *handle_exit_after_flush(struct vcpu *vcpu)
+{
+    vmcb_of(vcpu)->tlb_control = 0;
+    vcpu->exit_handler = usual_handler(vcpu);
+    return vcpu->exit_handler(vcpu);
+}
+
+void svm_flush_once(struct vcpu *vcpu, uint32_t how)
+{
+    vmcb_of(vcpu)->tlb_control = how;
+    vcpu->exit_handler = handle_exit_after_flush;
 }
 
 /*
@@ -249,8 +293,7 @@ void svm_run(struct vcpu *vcpu)
 {
     struct vmcb *vmcb = vmcb_of(vcpu);
 
-    if (vmcb->tlb_control)
-        vcpu->attention = true; /* so that only the first entry flushes */
+    vcpu->exit_handler = vmcb->tlb_control ? handle_exit_after_flush : usual_handler(vcpu);
     mirror_priority(vcpu);
     __asm__ volatile("clgi; sti" ::: "memory");
     vmcb_load_rest(vmcb);

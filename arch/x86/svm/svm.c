@@ -89,7 +89,7 @@ static bool svm_enable(struct core *core, struct text *why_not)
 
 static void svm_flush_tlb(struct vcpu *vcpu)
 {
-    vmcb_of(vcpu)->tlb_control = flushes_by_asid ? TLB_FLUSH_GUEST : TLB_FLUSH_ALL;
+    svm_flush_once(vcpu, flushes_by_asid ? TLB_FLUSH_GUEST : TLB_FLUSH_ALL);
 }
 
 static void svm_reset(struct vcpu *vcpu)
@@ -122,7 +122,6 @@ static void svm_reset(struct vcpu *vcpu)
     vmcb->tlb_control = pending_flush;
     vmcb->virtual_interrupt = VIRTUAL_MASKING;
     vmcb->nested_control = NESTED_PAGING;
-    vmcb->nested_cr3 = (hpa_t)vcpu->vm->nested.root;
 }
 
 static uint64_t *register_in(struct vmcb *vmcb, enum guest_register name)
@@ -179,6 +178,32 @@ static void svm_set_segment(struct vcpu *vcpu, unsigned which, struct guest_segm
         vmcb_of(vcpu)->cpl = segment.attributes >> SEGMENT_LEVEL_SHIFT & 3;
 }
 
+/* With nested paging, PAE's four top entries are read on each walk, and not kept in registers. */
+static bool svm_load_cr3(struct vcpu *vcpu, uint64_t value)
+{
+    vmcb_of(vcpu)->cr3 = value;
+    return true;
+}
+
+static uint64_t svm_exit_target(struct vcpu *vcpu, enum tally_exit reason)
+{
+    const struct vmcb *vmcb = vmcb_of(vcpu);
+
+    return reason == TALLY_EXIT_IO ? FIELD(vmcb->exit_info1, 31, 16) : vmcb->exit_info2;
+}
+
+static void svm_watch(struct vcpu *vcpu, unsigned what)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    bool has_invpcid = vcpu->cpuid.structured[0].ebx & CPUID_7_EBX_INVPCID;
+
+    vmcb->intercepts[SVM_EXIT_EXCEPTION / 32] =
+        INTERCEPTED_EXCEPTIONS | (what & WATCH_EXCEPTIONS ? WATCHED_EXCEPTIONS : 0);
+    vmcb_intercept(vmcb, SVM_EXIT_CR3_WRITE, what & WATCH_FLUSHES);
+    vmcb_intercept(vmcb, SVM_EXIT_INVLPG, what & WATCH_FLUSHES);
+    vmcb_intercept(vmcb, SVM_EXIT_INVPCID, what & WATCH_FLUSHES && has_invpcid);
+}
+
 /* SVM does not track a guest's NMI blocking. It lasts while we are waiting for the next IRET. */
 static bool nmi_is_masked(const struct vmcb *vmcb)
 {
@@ -224,6 +249,7 @@ static void svm_run_tagged(struct vcpu *vcpu)
     if (vcpu->core->selected != vcpu && vcpu->tlb_tag >= last_asid)
         svm_flush_tlb(vcpu);
     vcpu->core->selected = vcpu;
+    vmcb_of(vcpu)->nested_cr3 = vm_nested_root(vcpu->vm);
     svm_run(vcpu);
 }
 
@@ -231,6 +257,7 @@ struct backend backend_svm = {
     .name = "AMD SVM",
     .nested_link = PTE_PRESENT | PTE_WRITE | PTE_USER | PTE_ACCESSED,
     .nested_ram = PTE_PRESENT | PTE_WRITE | PTE_USER,
+    .nested_accessed = PTE_ACCESSED,
     .check = svm_check,
     .rdtscp = true,
     .invpcid = true,
@@ -241,6 +268,9 @@ struct backend backend_svm = {
     .set = svm_set,
     .get_segment = svm_get_segment,
     .set_segment = svm_set_segment,
+    .load_cr3 = svm_load_cr3,
+    .exit_target = svm_exit_target,
+    .watch = svm_watch,
     .skip = svm_skip,
     .inject = svm_inject,
     .blocks = svm_blocks,

@@ -19,6 +19,7 @@
 #define EPT_LARGE_PAGES BIT(16)
 #define EPT_HUGE_PAGES  BIT(17)
 #define INVEPT_EXISTS   BIT(20)
+#define EPT_ACCESSED    BIT(21)
 #define INVEPT_SINGLE   BIT(25)
 #define INVEPT_ALL      BIT(26)
 #define INVVPID_EXISTS  BIT(32)
@@ -63,6 +64,7 @@ static bool derive_paging(struct vmx_controls *controls, struct text *why_not)
     controls->largest_page = offers & EPT_LARGE_PAGES ? LARGE_PAGE_BYTES : PAGE_BYTES;
     if (has_all(offers, EPT_LARGE_PAGES | EPT_HUGE_PAGES))
         controls->largest_page = GIB;
+    controls->has_accessed_bits = offers & EPT_ACCESSED;
     controls->invept_type = offers & INVEPT_SINGLE ? INVALIDATE_SINGLE : INVALIDATE_ALL;
     controls->invvpid_type = offers & INVVPID_SINGLE ? INVALIDATE_SINGLE : INVALIDATE_ALL;
     if (!(offers & INVVPID_EXISTS) || !(offers & (INVVPID_SINGLE | INVVPID_ALL)))

@@ -4,7 +4,7 @@
 
 default rel
 section .text
-extern vmx_handle_exit, vmx_handle_refusal
+extern vmx_handle_refusal
 
 global vmx_loop:function (vmx_exit_stub - vmx_loop)
 vmx_loop:
@@ -39,7 +39,7 @@ vmx_exit_stub:
     charge
     mov byte [rbx + VCPU_LAUNCHED], 1
     mov rdi, rbx
-    call vmx_handle_exit
+    call [rbx + VCPU_EXIT_HANDLER]
     test rax, rax
     jnz vmx_loop.enter
     leave_loop

@@ -8,21 +8,21 @@
 #include "arch/x86/registers.h"
 
 /* Exit qualifications: for a port, an EPT violation, #DB and a control register. */
-#define PORT_IN         BIT(3)
-#define PORT_STRING     BIT(4)
-#define EPT_FETCH       BIT(2)
-#define EPT_LINEAR      BIT(7)
-#define EPT_TRANSLATED  BIT(8)
-#define DEBUG_MATCHES   BITS(3, 0)
-#define DEBUG_CAUSES    (DEBUG_MATCHES | BITS(14, 13))
-#define CR_MOVE_TO      0
-#define DR7_GUARD       BIT(13)
-#define INJECT_ICEBP    (5U << 8)
-#define EXIT_REASON_LOW BITS(15, 0)
+#define PORT_IN             BIT(3)
+#define PORT_STRING         BIT(4)
+#define EPT_FETCH           BIT(2)
+#define EPT_LINEAR          BIT(7)
+#define EPT_TRANSLATED      BIT(8)
+#define DEBUG_MATCHES       BITS(3, 0)
+#define DEBUG_CAUSES        (DEBUG_MATCHES | BITS(14, 13))
+#define CR_MOVE_TO          0
+#define DR7_GUARD           BIT(13)
+#define INJECT_ICEBP        (5U << 8)
+#define EVENT_UNBLOCKED_NMI BIT(12)
+#define EXIT_REASON_LOW     BITS(15, 0)
 
-/* entry.asm enters the guest, and calls the second for each exit until it returns NULL. */
+/* entry.asm enters the guest, and calls its `exit_handler` until that returns NULL. */
 void vmx_loop(struct vcpu *vcpu, struct bucket *bucket);
-struct bucket *vmx_handle_exit(struct vcpu *vcpu);
 void vmx_handle_refusal(struct vcpu *vcpu);
 
 static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
@@ -75,7 +75,9 @@ static void handle_control_register(struct vcpu *vcpu, uint64_t rip)
     enum gpr gpr = (enum gpr)FIELD(info, 11, 8);
     uint64_t value = gpr == RSP ? vmcs_read(VMCS_GUEST_RSP) : vcpu->gprs[gpr];
 
-    if (number == 8) {
+    if (number == 3) {
+        exit_cr3_write(vcpu);
+    } else if (number == 8) {
         if (exit_cr8(vcpu, gpr, FIELD(info, 5, 4) == CR_MOVE_TO))
             complete(vcpu, rip);
     } else if (number == 0 && (value & CR0_CD || !(value & CR0_NW))) {
@@ -106,18 +108,25 @@ static void prepare_debug_exception(uint32_t event, uint64_t rip)
 
 static enum tally_exit handle_exception_or_nmi(struct vcpu *vcpu, uint64_t rip)
 {
-    uint32_t event = (uint32_t)vmcs_read(VMCS_EXIT_EVENT);
+    uint32_t event = (uint32_t)vmcs_read(VMCS_EXIT_EVENT),
+             cut_event = (uint32_t)vmcs_read(VMCS_CUT_EVENT);
 
     if ((event & INJECT_TYPE) == INJECT_NMI) {
         /* The exit has used the NMI up, so we call its handler ourselves. */
+        vcpu->core->nmi_origin = NMI_FROM_GUEST;
         __asm__ volatile("int %0" : : "i"(VECTOR_NMI) : "memory");
+        vcpu->core->nmi_origin = NMI_FROM_HOST;
         redeliver(vcpu);
         vcpu->attention = true;
         return TALLY_EXIT_NMI;
     }
     if ((event & INJECT_VECTOR) == VECTOR_DEBUG)
         prepare_debug_exception(event, rip);
-    exit_exception(vcpu, event & INJECT_VECTOR, (uint32_t)vmcs_read(VMCS_EXIT_ERROR_CODE));
+    /* An IRET that faults has not ended the NMI (SDM vol. 3, "NMI Unblocking Due to IRET"). */
+    if (event & EVENT_UNBLOCKED_NMI && !(cut_event & INJECT_VALID))
+        vmcs_change(VMCS_GUEST_BLOCKING, 0, BLOCKING_BY_NMI);
+    exit_exception(vcpu, event & INJECT_VECTOR, (uint32_t)vmcs_read(VMCS_EXIT_ERROR_CODE),
+                   vmcs_read(VMCS_QUALIFICATION), cut_event);
     return TALLY_EXIT_EXCEPTION;
 }
 
@@ -137,6 +146,12 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu, uint64_t reason, 
     case VMX_EXIT_CR_ACCESS:
         handle_control_register(vcpu, rip);
         return TALLY_EXIT_CR_ACCESS;
+    case VMX_EXIT_INVLPG:
+        exit_invlpg(vcpu);
+        return TALLY_EXIT_TLB_FLUSH;
+    case VMX_EXIT_INVPCID:
+        exit_invpcid(vcpu);
+        return TALLY_EXIT_TLB_FLUSH;
     case VMX_EXIT_RDPMC:
         guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
         return TALLY_EXIT_RDPMC;
@@ -217,7 +232,7 @@ static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
     return vcpu->open_bucket;
 }
 
-__attribute__((used)) struct bucket *vmx_handle_exit(struct vcpu *vcpu)
+static struct bucket *handle_exit(struct vcpu *vcpu)
 {
     uint64_t reason = vmcs_read(VMCS_EXIT_REASON), rip = vmcs_read(VMCS_GUEST_RIP);
 
@@ -264,8 +279,12 @@ static NOINLINE void load_gates(struct vcpu *vcpu, struct gates gates)
 void vmx_run(struct vcpu *vcpu)
 {
     struct gates gates = vcpu->core->pmu.gates;
+    uint64_t nested_pointer = vmx_ept_pointer(vcpu->vm);
 
     vmcs_select(vcpu);
+    vcpu->exit_handler = handle_exit;
+    if (nested_pointer != vcpu->nested_pointer)
+        vmcs_write(VMCS_EPT_POINTER, vcpu->nested_pointer = nested_pointer);
     if (gates.host != vcpu->gates.host || gates.guest != vcpu->gates.guest)
         load_gates(vcpu, gates);
     vmx_loop(vcpu, prepare_entry(vcpu));

@@ -9,9 +9,15 @@
 #include "arch/x86/registers.h"
 #include "core/lib/string.h"
 
-#define EPT_ALL_ACCESS      BITS(2, 0)
-#define EPT_TYPE_WRITE_BACK (6 << 3)
-#define EPT_POINTER_BITS    (6 | 3 << 3) /* write-back tables of four levels */
+#define EPT_ALL_ACCESS       BITS(2, 0)
+#define EPT_TYPE_WRITE_BACK  (6 << 3)
+#define EPT_POINTER_BITS     (6 | 3 << 3) /* write-back tables of four levels */
+#define EPT_POINTER_ACCESSED BIT(6)
+#define EPT_ENTRY_ACCESSED   BIT(8)
+
+#define PAE_ROOT_ADDRESS  BITS(31, 5)
+#define PAE_ROOT_ENTRIES  4
+#define PAE_ROOT_RESERVED (BITS(2, 1) | BITS(8, 5))
 
 /* The MSR map has a quarter each for reads of low and high MSRs, and for writes of them. */
 #define MSRS_PER_RANGE 0x2000
@@ -46,6 +52,7 @@ static bool vmx_check(struct text *why_not)
     if (!vmx_is_allowed(why_not) || !vmx_controls_derive(&vmx_controls, why_not))
         return false;
     backend_vmx.nested_largest_page = vmx_controls.largest_page;
+    backend_vmx.nested_accessed = vmx_controls.has_accessed_bits ? EPT_ENTRY_ACCESSED : 0;
     backend_vmx.rdtscp = vmx_controls.secondary & SECONDARY_RDTSCP;
     backend_vmx.invpcid = vmx_controls.secondary & SECONDARY_INVPCID;
     backend_vmx.xsaves = vmx_controls.secondary & SECONDARY_XSAVES;
@@ -90,16 +97,18 @@ static bool vmx_enable(struct core *core, struct text *why_not)
     return !failed || text_fail(why_not, "VMXON failed");
 }
 
-static uint64_t ept_pointer(const struct vcpu *vcpu)
+uint64_t vmx_ept_pointer(const struct vm *vm)
 {
-    return (hpa_t)vcpu->vm->nested.root | EPT_POINTER_BITS;
+    hpa_t root = vm_nested_root(vm);
+
+    return root | EPT_POINTER_BITS | (root == (hpa_t)vm->nested.root ? 0 : EPT_POINTER_ACCESSED);
 }
 
 static void vmx_flush_tlb(struct vcpu *vcpu)
 {
     const struct {
         uint64_t tag, unused;
-    } ept = {ept_pointer(vcpu), 0}, vpid = {vcpu->tlb_tag, 0};
+    } ept = {vmx_ept_pointer(vcpu->vm), 0}, vpid = {vcpu->tlb_tag, 0};
 
     __asm__ volatile("invept %0, %1" : : "m"(ept), "r"(vmx_controls.invept_type) : "cc", "memory");
     if (vmx_controls.secondary & SECONDARY_VPID)
@@ -115,7 +124,6 @@ static void write_controls(const struct vcpu *vcpu)
     vmcs_write(VMCS_ENTRY_CONTROLS, vmx_controls.entry);
     vmcs_write(VMCS_EXCEPTION_MAP, INTERCEPTED_EXCEPTIONS);
     vmcs_write(VMCS_MSR_MAP, (hpa_t)msr_map);
-    vmcs_write(VMCS_EPT_POINTER, ept_pointer(vcpu));
     vmcs_write(VMCS_LINK_POINTER, UINT64_MAX);
     vmcs_write(VMCS_CR0_MASK, vmx_controls.cr0_forced | CR0_NOT_SWITCHED);
     vmcs_write(VMCS_CR4_MASK, ~cpuid_table_cr4_bits(&vcpu->cpuid));
@@ -181,6 +189,7 @@ static void vmx_reset(struct vcpu *vcpu)
     __asm__ volatile("vmclear %0" : : "m"(address) : "cc", "memory");
     vcpu->launched = false;
     vcpu->gates = (struct gates){0};
+    vcpu->nested_pointer = 0;
     vcpu->core->selected = NULL;
     vmcs_select(vcpu);
     for (size_t i = 0; i < ARRAY_SIZE(zeroed); i++)
@@ -261,6 +270,50 @@ static void vmx_set_segment(struct vcpu *vcpu, unsigned which, struct guest_segm
                FIELD(segment.attributes, 11, 8) << 12 | FIELD(segment.attributes, 7, 0));
 }
 
+/* With EPT, an entry takes PAE's four top entries from the VMCS. */
+static bool load_pae_root(struct vcpu *vcpu, uint64_t cr3)
+{
+    const volatile uint64_t *root = guest_memory_at(&vcpu->vm->memory, cr3 & PAE_ROOT_ADDRESS,
+                                                    PAE_ROOT_ENTRIES * sizeof(uint64_t));
+    uint64_t reserved = PAE_ROOT_RESERVED | BITS(63, cpuid_table_physical_bits(&vcpu->cpuid));
+    uint64_t entries[PAE_ROOT_ENTRIES];
+
+    for (unsigned i = 0; i < PAE_ROOT_ENTRIES; i++) {
+        entries[i] = root ? root[i] : UINT64_MAX;
+        if (entries[i] & PTE_PRESENT && entries[i] & reserved)
+            return false;
+    }
+    for (unsigned i = 0; i < PAE_ROOT_ENTRIES; i++)
+        vmcs_write(VMCS_SEGMENT(VMCS_GUEST_PDPTE, i), entries[i]);
+    return true;
+}
+
+static bool vmx_load_cr3(struct vcpu *vcpu, uint64_t value)
+{
+    if (vmcs_read(VMCS_GUEST_CR0) & CR0_PG && vmcs_read(VMCS_GUEST_CR4) & CR4_PAE &&
+        !(vmcs_read(VMCS_GUEST_EFER) & EFER_LMA) && !load_pae_root(vcpu, value))
+        return false;
+    vmcs_write(VMCS_GUEST_CR3, value);
+    return true;
+}
+
+static uint64_t vmx_exit_target(struct vcpu *vcpu, enum tally_exit reason)
+{
+    vmcs_select(vcpu);
+    return reason == TALLY_EXIT_IO ? FIELD(vmcs_read(VMCS_QUALIFICATION), 31, 16)
+                                   : vmcs_read(VMCS_GUEST_PHYSICAL);
+}
+
+static void vmx_watch(struct vcpu *vcpu, unsigned what)
+{
+    const uint64_t flushes = CPU_INVLPG_EXITS | CPU_CR3_LOAD_EXITS;
+
+    vmcs_select(vcpu);
+    vmcs_write(VMCS_EXCEPTION_MAP,
+               INTERCEPTED_EXCEPTIONS | (what & WATCH_EXCEPTIONS ? WATCHED_EXCEPTIONS : 0));
+    vmcs_change(VMCS_CPU_CONTROLS, flushes, what & WATCH_FLUSHES ? flushes : 0);
+}
+
 static void vmx_inject(struct vcpu *vcpu, uint32_t event, uint32_t error_code)
 {
     vmcs_select(vcpu);
@@ -292,8 +345,9 @@ static void vmx_await_windows(struct vcpu *vcpu, unsigned blocks)
     /* Some CPUs open the NMI window in the shadow of STI, where we would never inject. */
     if (blocks & BLOCKS_NMI && vmcs_read(VMCS_GUEST_BLOCKING) & BLOCKING_BY_STI)
         blocks = BLOCKS_INTERRUPTS;
-    vmcs_write(VMCS_CPU_CONTROLS, vmx_controls.cpu | (blocks & BLOCKS_NMI ? CPU_NMI_WINDOW : 0) |
-                                      (blocks & BLOCKS_INTERRUPTS ? CPU_INTERRUPT_WINDOW : 0));
+    vmcs_change(VMCS_CPU_CONTROLS, CPU_NMI_WINDOW | CPU_INTERRUPT_WINDOW,
+                (blocks & BLOCKS_NMI ? CPU_NMI_WINDOW : 0) |
+                    (blocks & BLOCKS_INTERRUPTS ? CPU_INTERRUPT_WINDOW : 0));
 }
 
 struct backend backend_vmx = {
@@ -307,6 +361,9 @@ struct backend backend_vmx = {
     .set = vmx_set,
     .get_segment = vmx_get_segment,
     .set_segment = vmx_set_segment,
+    .load_cr3 = vmx_load_cr3,
+    .exit_target = vmx_exit_target,
+    .watch = vmx_watch,
     .skip = vmx_skip,
     .inject = vmx_inject,
     .blocks = vmx_blocks,

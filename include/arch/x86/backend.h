@@ -56,6 +56,12 @@ enum {
     BLOCKS_BY_INJECTION = 4, /* an event is on its way in, which blocks both */
 };
 
+/* What exits only while it is traced. */
+enum {
+    WATCH_EXCEPTIONS = 1,
+    WATCH_FLUSHES = 2,
+};
+
 struct backend {
     const char *name;
     uint64_t nested_link, nested_ram; /* the bits of nested page-table entries */
@@ -63,6 +69,7 @@ struct backend {
     /* On the first core, while the firmware runs. Also fills in the fields below. */
     bool (*check)(struct text *why_not);
     uint64_t nested_largest_page;
+    uint64_t nested_accessed; /* 0 if the CPU sets no such bit */
     bool rdtscp, invpcid, xsaves;
     const char *features;
 
@@ -75,6 +82,13 @@ struct backend {
     void (*set)(struct vcpu *vcpu, enum guest_register name, uint64_t value);
     struct guest_segment (*get_segment)(struct vcpu *vcpu, unsigned which);
     void (*set_segment)(struct vcpu *vcpu, unsigned which, struct guest_segment segment);
+
+    /* As a move to CR3 would, but for the flush. False means #GP. */
+    bool (*load_cr3)(struct vcpu *vcpu, uint64_t value);
+
+    /* The port or the guest-physical address of the last exit, which was IO or MMIO. */
+    uint64_t (*exit_target)(struct vcpu *vcpu, enum tally_exit reason);
+    void (*watch)(struct vcpu *vcpu, unsigned what);
 
     /* Completes the instruction that exited. */
     void (*skip)(struct vcpu *vcpu, unsigned length);

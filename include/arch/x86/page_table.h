@@ -16,3 +16,13 @@ struct page_table {
  */
 MUST_CHECK bool page_table_map(struct page_table *table, uint64_t address, hpa_t target,
                                uint64_t size, uint64_t leaf_bits);
+
+/* Maps into `table`, which may have smaller pages, all that `source` maps. */
+MUST_CHECK bool page_table_copy(struct page_table *table, const struct page_table *source,
+                                uint64_t leaf_bits);
+
+/* Clears that bit for every page, and returns the size of those that had it. */
+uint64_t page_table_harvest(const struct page_table *table, uint64_t bit);
+
+/* Frees the tables, but not what they map. */
+void page_table_release(struct page_table *table);

@@ -4,17 +4,21 @@
 #include "core/lib/base.h"
 
 enum vector {
+    VECTOR_DIVIDE = 0,
     VECTOR_DEBUG = 1,
     VECTOR_NMI = 2,
     VECTOR_BREAKPOINT = 3,
     VECTOR_OVERFLOW = 4,
     VECTOR_INVALID_OPCODE = 6,
     VECTOR_DOUBLE_FAULT = 8,
+    VECTOR_INVALID_TSS = 10,
     VECTOR_GENERAL_PROTECTION = 13,
     VECTOR_PAGE_FAULT = 14,
     VECTOR_ALIGNMENT = 17,
     VECTOR_MACHINE_CHECK = 18,
+    VECTOR_SIMD = 19,
     VECTOR_FIRST_INTERRUPT = 32,
+    VECTOR_NMI_DRILL = 0x82, /* VECTOR_NMI but for one bit, so that one test finds both */
     VECTOR_TIMER = 0xf0,
     VECTOR_KICK = 0xf1, /* from another core */
     VECTOR_SPURIOUS = 0xff,
@@ -61,6 +65,13 @@ struct trap_frame {
     uint64_t rbp, r11, r10, r9, r8, rdi, rsi, rdx, rcx, rax;
     uint64_t vector, error_code;
     uint64_t rip, cs, rflags, rsp, ss;
+};
+
+/* What was running when an NMI came. */
+enum nmi_origin {
+    NMI_FROM_HOST,
+    NMI_FROM_GUEST,  /* it caused the exit */
+    NMI_FROM_SWITCH, /* it was held back until now */
 };
 
 void trap_handle(struct trap_frame *frame);

@@ -41,8 +41,18 @@ bool call_set_start(struct call *call);
 bool call_set_stop(struct call *call);
 bool call_set_read(struct call *call);
 bool call_set_close(struct call *call);
+bool call_stream_open(struct call *call);
+bool call_stream_sample(struct call *call);
+bool call_stream_trace(struct call *call);
+bool call_stream_start(struct call *call);
+bool call_stream_stop(struct call *call);
+bool call_stream_read(struct call *call);
+bool call_stream_table(struct call *call);
+bool call_stream_close(struct call *call);
+bool call_working_set(struct call *call);
 
 void sets_close_all(const struct session *session);
+void streams_close_all(const struct session *session); /* and its working sets */
 
 /* False, with the refusal, if an argument was missing or too long. */
 bool call_is_whole(struct call *call);

@@ -10,6 +10,9 @@
 /* The most characters that a payload of that size becomes. */
 #define FRAME_CHARS(size) ((((size) + FRAME_CHECKSUM_BYTES) * 4 + 2) / 3 + 2)
 
+/* CRC-32, as zlib's. */
+uint32_t frame_checksum(const uint8_t *bytes, size_t size);
+
 /* Returns how many it wrote. */
 size_t frame_encode(const uint8_t *payload, size_t size, char *chars);
 

@@ -58,6 +58,8 @@ static inline const struct cpuid_entry *cpuid_table_find(const struct cpuid_tabl
 struct cpuid_regs cpuid_table_answer(const struct cpuid_table *table, uint32_t leaf,
                                      uint32_t subleaf, const struct cpuid_state *state);
 
+unsigned cpuid_table_physical_bits(const struct cpuid_table *table);
+
 /* Whether XSETBV may load this value into XCR0. */
 bool cpuid_table_allows_xcr0(const struct cpuid_table *table, uint64_t xcr0);
 

@@ -49,6 +49,7 @@ struct instruction_bytes {
 };
 
 #define REX_B BIT(0)
+#define REX_X BIT(1)
 #define REX_R BIT(2)
 #define REX_W BIT(3)
 
@@ -58,11 +59,18 @@ struct instruction_bytes {
 #define MODRM_REG(modrm) ((unsigned)FIELD(modrm, 5, 3))
 #define MODRM_RM(modrm)  ((unsigned)FIELD(modrm, 2, 0))
 
+#define MOD_NO_DISPLACEMENT   0
+#define MOD_BYTE_DISPLACEMENT 1
+#define MOD_REGISTER          3
+#define RM_SIB                4
+#define RM_NO_BASE            5 /* in the SIB byte's base field too */
+#define RM_NO_BASE_16         6
+
 struct prefixes {
     unsigned length;
     unsigned operand_bytes, address_bytes;
     enum segment segment; /* DS unless overridden */
-    bool repeat, lock;
+    bool has_segment, repeat, lock;
     uint8_t rex;
 };
 
@@ -81,3 +89,15 @@ struct control_move {
 
 MUST_CHECK bool decode_control_move(const struct instruction_bytes *code,
                                     struct control_move *move);
+
+/* Of an instruction that ends with its ModRM byte and what that calls for. */
+struct memory_operand {
+    unsigned length; /* of the instruction */
+    enum segment segment;
+    uint64_t offset;
+    enum gpr gpr; /* the other operand */
+};
+
+MUST_CHECK bool decode_memory_operand(const struct instruction_bytes *code, unsigned opcode_bytes,
+                                      const uint64_t gprs[GPR_COUNT], uint64_t rip,
+                                      struct memory_operand *operand);

@@ -10,6 +10,9 @@
 #define INTERCEPTED_EXCEPTIONS                                                                     \
     (BIT(VECTOR_DEBUG) | BIT(VECTOR_ALIGNMENT) | BIT(VECTOR_MACHINE_CHECK))
 
+/* While they are traced: all that a guest's code can raise, but for the traps of INT3 and INTO. */
+#define WATCHED_EXCEPTIONS (BIT(VECTOR_DIVIDE) | BITS(7, 5) | BITS(14, 10) | BITS(VECTOR_SIMD, 16))
+
 void exit_cpuid(struct vcpu *vcpu);
 void exit_hypercall(struct vcpu *vcpu);
 MUST_CHECK bool exit_msr_read(struct vcpu *vcpu);
@@ -25,11 +28,16 @@ void exit_halt(struct vcpu *vcpu);
 /* These step over the instruction themselves when it is complete. */
 void exit_port_string(struct vcpu *vcpu, uint16_t port, unsigned size, bool in, unsigned length);
 void exit_mmio(struct vcpu *vcpu, gpa_t address, bool by_operand);
+void exit_invlpg(struct vcpu *vcpu);
+void exit_invpcid(struct vcpu *vcpu);
+void exit_cr3_write(struct vcpu *vcpu);
 
 /* Call this one after the host has taken the interrupt. */
 enum tally_exit exit_interrupt(struct vcpu *vcpu);
 
-void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code);
+/* `address` is a page fault's. `cut_event` is the one that was being delivered, if it is valid. */
+void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code, gva_t address,
+                    uint32_t cut_event);
 
 /* For the files that share the work. */
 void guest_refuse(struct vcpu *vcpu, enum refusal_kind kind, uint64_t what);

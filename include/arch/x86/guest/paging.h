@@ -7,6 +7,11 @@ struct guest_paging {
     uint64_t cr0, cr3, cr4, efer;
 };
 
+static inline bool address_is_canonical(gva_t address)
+{
+    return (gva_t)((int64_t)(address << 16) >> 16) == address;
+}
+
 /*
  * Where a canonical address leads, or NULL if not to RAM. Checks no permissions and changes
  * nothing. RAM comes in whole pages, so the rest of the page can be read too.

@@ -22,6 +22,12 @@ struct guest_paging guest_paging_state(struct vcpu *vcpu);
 /* As much of the instruction at RIP as is mapped. */
 struct instruction_bytes guest_fetch(struct vcpu *vcpu);
 
+gva_t guest_linear_address(struct vcpu *vcpu, enum segment segment, uint64_t offset);
+
+/* Finds each byte of an operand, or NULL where it is not RAM. False if the guest got a fault. */
+MUST_CHECK bool guest_locate(struct vcpu *vcpu, gva_t address, unsigned size, bool write,
+                             uint8_t **bytes);
+
 /* Raises a fault. The error code is left out where the vector or the mode has none. */
 void guest_raise(struct vcpu *vcpu, enum vector vector, uint32_t error_code);
 

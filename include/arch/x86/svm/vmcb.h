@@ -4,6 +4,7 @@
 #include "arch/x86/backend.h"
 
 enum svm_exit {
+    SVM_EXIT_CR3_WRITE = 0x13,
     SVM_EXIT_CR8_WRITE = 0x18,
     SVM_EXIT_EXCEPTION = 0x40, /* plus the vector */
     SVM_EXIT_INTERRUPT = 0x60,
@@ -16,6 +17,7 @@ enum svm_exit {
     SVM_EXIT_IRET = 0x74,
     SVM_EXIT_INVD = 0x76,
     SVM_EXIT_HLT = 0x78,
+    SVM_EXIT_INVLPG = 0x79,
     SVM_EXIT_INVLPGA = 0x7a,
     SVM_EXIT_PORT = 0x7b,
     SVM_EXIT_MSR = 0x7c,
@@ -32,6 +34,7 @@ enum svm_exit {
     SVM_EXIT_MWAIT = 0x8b,
     SVM_EXIT_XSETBV = 0x8d,
     SVM_EXIT_RDPRU = 0x8e,
+    SVM_EXIT_INVPCID = 0xa2,
     SVM_EXIT_NESTED_FAULT = 0x400,
 };
 
@@ -125,4 +128,5 @@ static inline void vmcb_save_rest(void *vmcb)
 extern bool svm_saves_next_rip;
 
 void svm_skip(struct vcpu *vcpu, unsigned length);
+void svm_flush_once(struct vcpu *vcpu, uint32_t how); /* at the next entry */
 void svm_run(struct vcpu *vcpu);

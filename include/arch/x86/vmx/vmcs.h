@@ -18,6 +18,7 @@ enum vmcs_field {
     VMCS_GUEST_PAT = 0x2804,
     VMCS_GUEST_EFER = 0x2806,
     VMCS_GUEST_COUNTERS = 0x2808,
+    VMCS_GUEST_PDPTE = 0x280a, /* four of them */
     VMCS_HOST_PAT = 0x2c00,
     VMCS_HOST_EFER = 0x2c02,
     VMCS_HOST_COUNTERS = 0x2c04,
@@ -91,6 +92,7 @@ enum vmx_exit {
     VMX_EXIT_GETSEC = 11,
     VMX_EXIT_HLT = 12,
     VMX_EXIT_INVD = 13,
+    VMX_EXIT_INVLPG = 14,
     VMX_EXIT_RDPMC = 15,
     VMX_EXIT_VMCALL = 18,
     VMX_EXIT_VMCLEAR = 19, /* the other VMX instructions lie between these two */
@@ -107,6 +109,7 @@ enum vmx_exit {
     VMX_EXIT_INVVPID = 53,
     VMX_EXIT_WBINVD = 54,
     VMX_EXIT_XSETBV = 55,
+    VMX_EXIT_INVPCID = 58,
     VMX_EXIT_SEAMCALL = 76,
     VMX_EXIT_TDCALL = 77,
 };
@@ -119,8 +122,10 @@ enum vmx_exit {
 
 #define CPU_INTERRUPT_WINDOW BIT(2)
 #define CPU_HLT_EXITS        BIT(7)
+#define CPU_INVLPG_EXITS     BIT(9) /* and INVPCID */
 #define CPU_MWAIT_EXITS      BIT(10)
 #define CPU_RDPMC_EXITS      BIT(11)
+#define CPU_CR3_LOAD_EXITS   BIT(15)
 #define CPU_CR3_EXITS        BITS(16, 15)
 #define CPU_CR8_EXITS        BITS(20, 19)
 #define CPU_NMI_WINDOW       BIT(22)
@@ -160,7 +165,7 @@ struct vmx_controls {
     uint32_t revision;
     uint32_t pin, cpu, secondary, exit, entry;
     uint64_t cr0_forced, cr4_forced; /* bits that must be set */
-    bool can_load_counters;
+    bool can_load_counters, has_accessed_bits;
     uint64_t largest_page;
     uint64_t invept_type, invvpid_type;
 };
@@ -198,5 +203,11 @@ static inline void vmcs_select(struct vcpu *vcpu)
     vcpu->core->selected = vcpu;
 }
 
+static inline void vmcs_change(enum vmcs_field field, uint64_t mask, uint64_t bits)
+{
+    vmcs_write(field, (vmcs_read(field) & ~mask) | bits);
+}
+
+uint64_t vmx_ept_pointer(const struct vm *vm);
 void vmx_skip(struct vcpu *vcpu, unsigned length);
 void vmx_run(struct vcpu *vcpu);

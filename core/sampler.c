@@ -1,0 +1,287 @@
+#include "core/sampler.h"
+
+#include "arch/x86/guest/chain.h"
+#include "arch/x86/instructions.h"
+#include "core/measure.h"
+#include "core/vm.h"
+#include "drivers/clock.h"
+#include "drivers/lapic.h"
+
+/* Errata of Haswell and Broadwell, the second for their precise count of instructions. */
+#define LEAST_PERIOD         32
+#define LEAST_PRECISE_PERIOD 128
+
+/* Samples come no closer, on average, than this many times what one costs. */
+#define GAP_IN_COSTS 8
+
+#define PACER_CHECK_US 50000
+
+static uint64_t gap_for(uint64_t frequency)
+{
+    return clock_khz() * 1000UL / frequency;
+}
+
+static uint64_t timer_gap(const struct stream *stream)
+{
+    const struct sample_event *event = &stream->events[0];
+
+    return event->frequency ? gap_for(event->frequency)
+                            : GREATER(event->period, gap_for(TALLY_MAX_FREQUENCY));
+}
+
+static const char *add_counter(struct stream_part *part, unsigned event, uint64_t selector)
+{
+    struct sampler *sampler = &part->sampler;
+    struct claim *claim = &sampler->claims[sampler->client.claim_count];
+    const char *refusal = pmu_claim(&part->core->pmu, selector, claim);
+
+    for (const struct claim *earlier = sampler->claims; earlier < claim; earlier++)
+        if (earlier->selector == selector)
+            return "one event is named twice";
+    claim->owned = true;
+    sampler->counters[sampler->client.claim_count++].event = event;
+    return refusal;
+}
+
+static const char *add_event(struct stream_part *part, unsigned event)
+{
+    const struct sample_event *asked = &part->stream->events[event];
+    const struct core *core = part->core;
+    uint64_t selector =
+        core->cpu.type == CORE_EFFICIENT ? asked->efficient_selector : asked->selector;
+    uint64_t both = selector & ~SELECT_SIDES;
+    const char *refusal = NULL;
+
+    part->sampler.pacers[event] = (struct pacer){
+        .asked_period = asked->period,
+        .asked_gap = asked->frequency ? gap_for(asked->frequency) : 0,
+        .least_period = FIELD(selector, 15, 0) == CODE_INTEL_PRECISE_INSTRUCTIONS
+                            ? LEAST_PRECISE_PERIOD
+                            : LEAST_PERIOD,
+    };
+    pacer_start(&part->sampler.pacers[event], tsc_read());
+    if (!selector)
+        return NULL;
+    if (!core->pmu.can_gate) {
+        part->stream->ungated |= core->vcpu_count > 0;
+        return add_counter(part, event, both);
+    }
+    if (!(selector & SELECT_HOST_ONLY))
+        refusal = add_counter(part, event, both | SELECT_GUEST_ONLY);
+    if (!refusal && !selector_is_guest_only(selector))
+        refusal = add_counter(part, event, both | SELECT_HOST_ONLY);
+    return refusal;
+}
+
+static const char *take_counters(struct stream_part *part)
+{
+    struct sampler *sampler = &part->sampler;
+    struct pmu *pmu = &part->core->pmu;
+    const char *refusal = NULL;
+
+    sampler->client =
+        (struct client){.name = part->stream->owner, .claims = sampler->claims, .needs_all = true};
+    for (unsigned event = 0; event < part->stream->event_count && !refusal; event++)
+        refusal = add_event(part, event);
+    if (!refusal && !pmu->can_interrupt)
+        refusal = "its counters do not interrupt when they overflow";
+    if (refusal || (refusal = arbiter_admit(&pmu->arbiter, &sampler->client)))
+        return refusal;
+    measure_replan(part->core);
+    return NULL;
+}
+
+const char *sampler_start(struct stream_part *part)
+{
+    struct sampler *sampler = &part->sampler;
+    struct core *core = part->core;
+    bool timed = stream_is_timed(part->stream);
+    const char *refusal = core->sampling ? "another tool is recording there" : NULL;
+
+    if (refusal || (!timed && (refusal = take_counters(part))))
+        return refusal;
+    sampler->log.ring = &part->ring;
+    sampler->log.chains = part->stream->flags & TALLY_STREAM_CHAINS;
+    sampler->due_at = tsc_read() + (timed ? timer_gap(part->stream) : 0);
+    sampler->paused = true;
+    for (unsigned i = 0; i < sampler->client.claim_count; i++) {
+        struct sample_counter *counter = &sampler->counters[i];
+
+        counter->number = (unsigned)__builtin_ctz(sampler->claims[i].counters);
+        counter->period = sampler->pacers[counter->event].period;
+        core->pmu.driver->program(
+            &core->pmu, counter->number, sampler->claims[i].selector | SELECT_INTERRUPT,
+            pmu_before_overflow(&core->pmu, counter->number, counter->period));
+    }
+    __atomic_store_n(&core->sampling, part, __ATOMIC_SEQ_CST);
+    sampler_serve(part);
+    return NULL;
+}
+
+void sampler_stop(struct stream_part *part)
+{
+    struct sampler *sampler = &part->sampler;
+    struct pmu *pmu = &part->core->pmu;
+
+    __atomic_store_n(&part->core->sampling, NULL, __ATOMIC_SEQ_CST);
+    if (stream_is_timed(part->stream))
+        return;
+    for (unsigned i = 0; i < sampler->client.claim_count; i++) {
+        pmu->driver->program(pmu, sampler->counters[i].number, 0, 0);
+        pmu->driver->reload(pmu, sampler->counters[i].number, 0);
+    }
+    arbiter_dismiss(&pmu->arbiter, &sampler->client);
+    measure_replan(part->core);
+}
+
+static void log_sample(struct stream_part *part, struct sample *sample, struct vcpu *vcpu)
+{
+    sample->tsc = tsc_read();
+    sample->owner = vcpu ? (struct sample_owner){vcpu->vm->index + 1, vcpu->index, vcpu->vm->starts}
+                         : (struct sample_owner){0};
+    sample_log_add(&part->sampler.log, sample);
+}
+
+/* Only the fields that every sample has: the callers are too many to clear. */
+static void sample_clear(struct sample *sample, enum tally_record place)
+{
+    sample->place = place;
+    sample->address = sample->space = 0;
+    sample->code_bytes = sample->caller_count = 0;
+}
+
+static void sample_overflow(struct stream_part *part, unsigned index,
+                            const struct trap_frame *frame, enum nmi_origin origin)
+{
+    const struct sampler *sampler = &part->sampler;
+    const struct sample_counter *counter = &sampler->counters[index];
+    const struct sample_event *asked = &part->stream->events[counter->event];
+    uint64_t gate = sampler->claims[index].selector & SELECT_SIDES;
+    bool in_guest = gate ? gate == SELECT_GUEST_ONLY : origin == NMI_FROM_GUEST;
+    struct vcpu *vcpu = part->core->running;
+    struct sample sample;
+
+    /* With no vCPU, a guest's events were those of the empty guest that calibrates. */
+    if (!stream_wants(part->stream, vcpu) || (in_guest && !vcpu) ||
+        (asked->selector | asked->efficient_selector) &
+            (in_guest ? SELECT_HOST_ONLY : SELECT_GUEST_ONLY))
+        return;
+    sample_clear(&sample, in_guest ? TALLY_IN_GUEST_SWITCH : TALLY_IN_HOST_SWITCH);
+    if (in_guest && origin == NMI_FROM_GUEST)
+        chain_of_guest(vcpu, &sample, sampler->log.chains);
+    if (!in_guest && origin == NMI_FROM_HOST)
+        chain_of_host(part->core, frame, &sample);
+    sample.event = counter->event;
+    sample.period = counter->period;
+    sample.throttled = sampler->pacers[counter->event].throttled;
+    log_sample(part, &sample, vcpu);
+}
+
+/* What the counter has gained since it overflowed is part of the next period. */
+static void rearm(struct stream_part *part, struct sample_counter *counter, uint64_t overshoot)
+{
+    struct pmu *pmu = &part->core->pmu;
+
+    counter->period = part->sampler.pacers[counter->event].period;
+    pmu->driver->reload(
+        pmu, counter->number,
+        pmu_before_overflow(pmu, counter->number,
+                            counter->period - LESSER(overshoot, counter->period / 2)));
+}
+
+/* A moving average that one SMI, or a pause of the hypervisor around us, hardly moves. */
+static void note_cost(struct sampler *sampler, uint64_t ticks)
+{
+    sampler->cost = (7 * sampler->cost + LESSER(ticks, 2 * sampler->cost + 256)) / 8;
+}
+
+static uint64_t least_gap(const struct stream_part *part)
+{
+    uint64_t by_cost = part->sampler.cost * GAP_IN_COSTS;
+
+    return GREATER(by_cost, gap_for(TALLY_MAX_FREQUENCY)) * part->stream->event_count;
+}
+
+bool sampler_handle_nmi(struct stream_part *part, const struct trap_frame *frame,
+                        enum nmi_origin origin)
+{
+    struct sampler *sampler = &part->sampler;
+    bool any = false;
+
+    if (sampler->paused)
+        return sampler->missed = true;
+    for (unsigned i = 0; i < sampler->client.claim_count; i++) {
+        struct sample_counter *counter = &sampler->counters[i];
+        uint64_t began;
+
+        if (!pmu_has_overflowed(&part->core->pmu, counter->number))
+            continue;
+        any = true;
+        began = tsc_read();
+        sample_overflow(part, i, frame, origin);
+        pacer_note(&sampler->pacers[counter->event], began, counter->period, least_gap(part));
+        rearm(part, counter, pmu_read(counter->number));
+        note_cost(sampler, tsc_read() - began);
+    }
+    return any;
+}
+
+/* Whatever began before the exit's reading is the guest's time. */
+void sampler_observe_exit(struct stream_part *part, struct vcpu *vcpu)
+{
+    struct sampler *sampler = &part->sampler;
+    uint64_t now = tsc_read(), gap;
+    struct sample sample;
+
+    if (now < sampler->due_at || !stream_is_timed(part->stream))
+        return;
+    gap = timer_gap(part->stream);
+    sample_clear(&sample, TALLY_IN_HOST_SWITCH);
+    if (vcpu->meter->last.tsc >= sampler->due_at)
+        chain_of_guest(vcpu, &sample, sampler->log.chains);
+    sample.event = 0;
+    sample.period = ((now - sampler->due_at) / gap + 1) * gap;
+    sample.throttled = part->stream->events[0].period && gap > part->stream->events[0].period;
+    sampler->due_at += sample.period;
+    if (stream_wants(part->stream, vcpu))
+        log_sample(part, &sample, vcpu);
+}
+
+/* An NMI that comes meanwhile leaves the counters to us, at the price of its sample. */
+static void check_pacers(struct stream_part *part)
+{
+    struct sampler *sampler = &part->sampler;
+
+    do {
+        unsigned cut = 0;
+
+        sampler->missed = false;
+        sampler->paused = true;
+        __atomic_signal_fence(__ATOMIC_SEQ_CST);
+        for (unsigned event = 0; event < part->stream->event_count; event++)
+            cut |= (unsigned)pacer_check(&sampler->pacers[event], tsc_read()) << event;
+        for (unsigned i = 0; i < sampler->client.claim_count; i++)
+            if (cut & BIT(sampler->counters[i].event) ||
+                pmu_has_overflowed(&part->core->pmu, sampler->counters[i].number))
+                rearm(part, &sampler->counters[i], 0);
+        lapic_unmask_counters();
+        __atomic_signal_fence(__ATOMIC_SEQ_CST);
+        sampler->paused = false;
+    } while (sampler->missed);
+}
+
+uint64_t sampler_serve(struct stream_part *part)
+{
+    struct sampler *sampler = &part->sampler;
+    bool adapts = false;
+
+    if (tsc_read() < sampler->due_at)
+        return sampler->due_at;
+    /* The timer's sample fell where no vCPU ran. */
+    if (stream_is_timed(part->stream))
+        return sampler->due_at = tsc_read() + timer_gap(part->stream);
+    check_pacers(part);
+    for (unsigned event = 0; event < part->stream->event_count; event++)
+        adapts |= part->stream->events[event].frequency != 0;
+    return sampler->due_at = adapts ? clock_after_us(PACER_CHECK_US) : NEVER;
+}

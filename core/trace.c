@@ -1,0 +1,75 @@
+#include "core/trace.h"
+
+#include "arch/x86/instructions.h"
+#include "core/stream.h"
+#include "core/vm.h"
+
+bool trace_is_about(const struct vcpu *vcpu)
+{
+    const struct vm *only = core_here()->tracing->stream->vm;
+
+    return !only || only == vcpu->vm;
+}
+
+NOINLINE void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
+                        struct trace_record *record)
+{
+    struct stream_part *part = core_here()->tracing;
+
+    /* An exit is recorded only after the next, and a marker may have ended the region. */
+    if (point == TALLY_POINT_EXIT || point == TALLY_POINT_MARKER
+            ? !trace_is_about(vcpu)
+            : !stream_wants(part->stream, vcpu))
+        return;
+    record->fields[TALLY_FIELD_VM] = vcpu->vm->index;
+    record->fields[TALLY_FIELD_VCPU] = vcpu->index;
+    trace_log_add(&part->trace, point, tsc, record);
+}
+
+static void add_ipi(const struct vcpu *vcpu, enum tally_step step, struct traced_ipi ipi,
+                    unsigned target)
+{
+    uint64_t now = tsc_read();
+
+    trace_add(vcpu, TALLY_POINT_IPI, now,
+              &(struct trace_record){{
+                  [TALLY_FIELD_STEP] = step,
+                  [TALLY_FIELD_VECTOR] = ipi.vector,
+                  [TALLY_FIELD_FROM] = ipi.sender,
+                  [TALLY_FIELD_TO] = target,
+                  [TALLY_FIELD_TICKS] = step == TALLY_STEP_SEND ? 0 : (uint32_t)now - ipi.sent_at,
+              }});
+}
+
+/* Those that are sent before the first is taken merge with it, as the interrupts do. */
+void trace_ipi_send(const struct vcpu *sender, struct vcpu *target, uint8_t vector)
+{
+    struct traced_ipi none = {0},
+                      ipi = {(uint32_t)tsc_read(), (uint16_t)sender->index, vector, true};
+
+    add_ipi(sender, TALLY_STEP_SEND, ipi, target->index);
+    if (traces(target->core, TALLY_POINT_IPI))
+        __atomic_compare_exchange(&target->ipis.sent[vector], &none, &ipi, false, __ATOMIC_SEQ_CST,
+                                  __ATOMIC_RELAXED);
+}
+
+void trace_ipi_deliver(struct vcpu *vcpu, uint8_t vector)
+{
+    struct traced_ipi none = {0}, *ipi = &vcpu->ipis.in_service[vector / VLAPIC_CLASSES];
+
+    __atomic_exchange(&vcpu->ipis.sent[vector], &none, ipi, __ATOMIC_SEQ_CST);
+    if (ipi->exists)
+        add_ipi(vcpu, TALLY_STEP_DELIVER, *ipi, vcpu->index);
+}
+
+void trace_ipi_ends(struct vcpu *vcpu)
+{
+    for (unsigned class = 0; class < VLAPIC_CLASSES; class ++) {
+        struct traced_ipi *ipi = &vcpu->ipis.in_service[class];
+
+        if (ipi->exists && !(vcpu->lapic.classes_in_service & BIT(class))) {
+            add_ipi(vcpu, TALLY_STEP_EOI, *ipi, vcpu->index);
+            ipi->exists = false;
+        }
+    }
+}

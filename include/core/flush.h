@@ -1,0 +1,31 @@
+/* Makes cores forget a VM's translations, after its nested page tables or its state have changed.
+ */
+#pragma once
+
+#include "core/work.h"
+#include "tally/stream.h"
+
+struct vcpu;
+struct vm;
+
+/* One flush of one vCPU, from the request to the work. */
+struct flush {
+    struct vcpu *vcpu;
+    enum tally_kind kind;
+    unsigned from; /* the core that asked */
+    uint64_t id, site, scheduled_at;
+};
+
+/* A vCPU's asynchronous flush. Requests that find it `taken` coalesce with it. */
+struct flush_mail {
+    bool taken;
+    struct flush flush;
+    struct work work;
+};
+
+/* On the vCPU's own core, now. */
+void flush_own(struct vcpu *vcpu);
+
+/* Each of the VM's cores does it before it next runs a guest. The second waits until all have. */
+void flush_async(struct vm *vm);
+void flush_sync(struct vm *vm);

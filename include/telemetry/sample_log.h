@@ -1,0 +1,43 @@
+/* Packs samples into a ring. Each says only what differs from the one before. */
+#pragma once
+
+#include "core/lib/ring.h"
+#include "tally/stream.h"
+
+#define REMEMBERED_PAGES    1024
+#define PLACES_WITH_ADDRESS (TALLY_IN_HOST + 1)
+
+struct sample_owner {
+    uint64_t vm, vcpu, run; /* the first is counted from 1, and is 0 for the core's own work */
+};
+
+struct sample {
+    enum tally_record place;
+    unsigned event;
+    uint64_t tsc, period;
+    bool throttled;
+    struct sample_owner owner;
+    uint64_t space, anchor; /* a guest's CR3 in user mode, and its LSTAR in kernel mode */
+    uint8_t code[TALLY_CODE_BYTES];
+    unsigned code_bytes, caller_count;
+    uint64_t address, callers[TALLY_MAX_CALLERS];
+};
+
+/* What the reader has been told. */
+struct sample_context {
+    uint64_t time, space, anchor, lost;
+    struct sample_owner owner;
+    uint64_t addresses[PLACES_WITH_ADDRESS];
+};
+
+/* Ready when zeroed, but for the first two. */
+struct sample_log {
+    struct ring *ring;
+    bool chains;
+    uint64_t lost;
+    struct sample_context told;
+    uint64_t told_periods[TALLY_MAX_SAMPLE_EVENTS][2]; /* by side; doubled, plus 1 if throttled */
+    uint64_t shown_pages[REMEMBERED_PAGES];
+};
+
+void sample_log_add(struct sample_log *log, const struct sample *sample);

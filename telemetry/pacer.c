@@ -1,0 +1,61 @@
+#include "telemetry/pacer.h"
+
+#include "core/lib/ratio.h"
+#include "tally/stream.h"
+
+#define WINDOW_SAMPLES 8
+
+/* Too short a guess costs one window, too long a one a silence. */
+#define FIRST_GUESS 4096
+
+/* Each change costs a record, so one under this fraction is not made. */
+#define TOLERANCE_SHIFT 5
+
+static void set_period(struct pacer *pacer, uint64_t period, uint64_t now)
+{
+    period = LESSER(period, TALLY_MAX_PERIOD);
+    pacer->period = GREATER(period, pacer->least_period);
+    pacer->window_start = now;
+    pacer->window_events = pacer->window_samples = 0;
+}
+
+void pacer_start(struct pacer *pacer, uint64_t now)
+{
+    set_period(pacer, pacer->asked_period ?: FIRST_GUESS, now);
+    pacer->throttled = pacer->asked_period && pacer->period > pacer->asked_period;
+}
+
+static bool window_is_overdue(const struct pacer *pacer, uint64_t now, unsigned windows)
+{
+    return pacer->asked_gap &&
+           now - pacer->window_start >= pacer->asked_gap * WINDOW_SAMPLES * windows;
+}
+
+static bool is_near(uint64_t a, uint64_t b)
+{
+    return GREATER(a, b) - LESSER(a, b) <= a >> TOLERANCE_SHIFT;
+}
+
+void pacer_note(struct pacer *pacer, uint64_t now, uint64_t events, uint64_t least_gap)
+{
+    uint64_t elapsed = now - pacer->window_start, wanted, least;
+
+    pacer->window_events += events;
+    if (++pacer->window_samples < WINDOW_SAMPLES && !window_is_overdue(pacer, now, 1))
+        return;
+    wanted = pacer->asked_period ?: ratio_scale(pacer->window_events, pacer->asked_gap, elapsed);
+    least = ratio_scale(pacer->window_events, least_gap, elapsed);
+    pacer->throttled = least > wanted || (pacer->asked_period && wanted < pacer->least_period);
+    wanted = GREATER(wanted, least);
+    if (wanted != pacer->asked_period && is_near(pacer->period, wanted))
+        wanted = pacer->period;
+    set_period(pacer, wanted, now);
+}
+
+bool pacer_check(struct pacer *pacer, uint64_t now)
+{
+    if (!window_is_overdue(pacer, now, 2) || pacer->period == pacer->least_period)
+        return false;
+    set_period(pacer, pacer->period / WINDOW_SAMPLES, now);
+    return true;
+}

@@ -1,0 +1,106 @@
+#include "telemetry/sample_log.h"
+
+#include "core/lib/frame.h"
+#include "core/lib/string.h"
+#include "telemetry/table.h"
+
+/* A number takes at most ten bytes, and the records before a sample hold fewer than 32. */
+#define MAX_SAMPLE_BYTES ((TALLY_MAX_CALLERS + 32) * 10)
+
+static bool is_in_host(const struct sample *sample)
+{
+    return sample->place == TALLY_IN_HOST || sample->place == TALLY_IN_HOST_SWITCH;
+}
+
+static void put_head(struct wire_writer *out, enum tally_record record, unsigned event)
+{
+    wire_put(out, record | event << TALLY_RECORD_EVENT_SHIFT);
+}
+
+static void put_if_changed(struct wire_writer *out, enum tally_record record, uint64_t *told,
+                           uint64_t value)
+{
+    if (*told == value)
+        return;
+    *told = value;
+    put_head(out, record, 0);
+    wire_put(out, value);
+}
+
+static void put_context(struct wire_writer *out, struct sample_context *told,
+                        const struct sample *sample)
+{
+    if (memcmp(&told->owner, &sample->owner, sizeof(told->owner)) != 0) {
+        told->owner = sample->owner;
+        put_head(out, TALLY_RECORD_VCPU, 0);
+        wire_put(out, sample->owner.vm);
+        wire_put(out, sample->owner.vcpu);
+        wire_put(out, sample->owner.run);
+    }
+    if (sample->place == TALLY_IN_GUEST_USER)
+        put_if_changed(out, TALLY_RECORD_SPACE, &told->space, sample->space);
+    if (sample->place == TALLY_IN_GUEST_KERNEL)
+        put_if_changed(out, TALLY_RECORD_ANCHOR, &told->anchor, sample->anchor);
+}
+
+static void put_difference(struct wire_writer *out, uint64_t *last, uint64_t value)
+{
+    wire_put(out, wire_fold_sign((int64_t)(value - *last)));
+    *last = value;
+}
+
+static void put_sample(struct wire_writer *out, struct sample_context *told,
+                       const struct sample *sample, bool chains)
+{
+    uint64_t time = sample->tsc >> TALLY_SAMPLE_TIME_SHIFT, last = sample->address;
+
+    put_head(out, sample->place, sample->event);
+    wire_put(out, time - told->time);
+    told->time = time;
+    if (sample->place >= PLACES_WITH_ADDRESS)
+        return;
+    put_difference(out, &told->addresses[sample->place], sample->address);
+    if (chains)
+        wire_put(out, sample->caller_count);
+    for (unsigned i = 0; chains && i < sample->caller_count; i++)
+        put_difference(out, &last, sample->callers[i]);
+}
+
+/* Names a page of one address space in one run of a VM. */
+static uint64_t page_print(const struct sample *sample)
+{
+    uint64_t run = table_hash(sample->owner.vm, sample->owner.run);
+
+    return table_hash(table_hash(run, sample->space), sample->address / PAGE_BYTES);
+}
+
+void sample_log_add(struct sample_log *log, const struct sample *sample)
+{
+    uint8_t bytes[MAX_SAMPLE_BYTES];
+    struct wire_writer out = {bytes, sizeof(bytes), 0, false};
+    struct sample_context told = log->told;
+    uint64_t *told_period = &log->told_periods[sample->event][is_in_host(sample)];
+    uint64_t period = sample->period * 2 + sample->throttled, print = page_print(sample);
+    uint64_t *shown = &log->shown_pages[(print >> 32) % REMEMBERED_PAGES];
+
+    put_if_changed(&out, TALLY_RECORD_LOST, &told.lost, log->lost);
+    put_context(&out, &told, sample);
+    if (*told_period != period) {
+        put_head(&out, TALLY_RECORD_GUEST_PERIOD + is_in_host(sample), sample->event);
+        wire_put(&out, period);
+    }
+    if (sample->code_bytes && *shown != print) {
+        put_head(&out, TALLY_RECORD_CODE, 0);
+        wire_put(&out, sample->code_bytes);
+        wire_put_raw(&out, sample->code, sample->code_bytes);
+    }
+    put_sample(&out, &told, sample, log->chains);
+    if (!ring_put(log->ring, bytes, (uint32_t)out.size)) {
+        log->lost++;
+        return;
+    }
+    log->told = told;
+    *told_period = period;
+    if (sample->code_bytes)
+        *shown = print;
+}
