@@ -28,6 +28,16 @@ static void dispatch(struct core *core, const struct trap_frame *frame)
         lapic_unmask_counters();
 }
 
+static unsigned reading_in_flight(uint64_t rip)
+{
+    unsigned slot = 0;
+
+    while (slot < METER_NO_READING &&
+           (rip < meter_flights[slot][0] || rip > meter_flights[slot][1]))
+        slot++;
+    return slot;
+}
+
 /* All that follows the second reading runs the same instructions every time. */
 static NOINLINE void handle_metered(struct core *core, struct trap_frame *frame)
 {
@@ -41,7 +51,7 @@ static NOINLINE void handle_metered(struct core *core, struct trap_frame *frame)
         dispatch(core, frame);
     if (core->running)
         payer = &core->running->ledger.exits[TALLY_EXIT_NMI];
-    interrupted = meter_reading_in_flight(frame->rip);
+    interrupted = reading_in_flight(frame->rip);
     meter_charge(own, &cost);
 
     /* A reading that the interrupted code holds in RAX must seem to have come after us. */

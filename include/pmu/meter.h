@@ -50,8 +50,9 @@ extern meter_reader *const meter_readers[PMU_COUNTERS + 1];
 #define METER_TSC_READING PMU_COUNTERS
 #define METER_NO_READING  (PMU_COUNTERS + 1)
 
-/* The slot whose counter a reader at that address has read into RAX and not yet charged. */
-unsigned meter_reading_in_flight(uint64_t rip);
+/* For each slot and then the TSC: the first and last address at which its reading is only in RAX.
+ */
+extern const uint64_t meter_flights[METER_NO_READING][2];
 
 /* Charges every slot. */
 void meter_charge(struct meter *meter, struct bucket *bucket);
