@@ -10,9 +10,10 @@
 #define HANDOVER_ENVIRONMENT HANDOVER_FOLDER "/environment"
 
 /* Words of the kernel's command line, which init finds in its environment. */
-#define HANDOVER_BAUD  "tally_baud"
-#define HANDOVER_MARKS "tally_marks" /* if it is there, init marks the program's run as a region   \
-                                      */
+#define HANDOVER_BAUD "tally_baud"
+#define HANDOVER_MARKS                                                                             \
+    "tally_marks" /* if it is there, init marks the program's run as a region                      \
+                   */
 
 /*
  * Init speaks on the console in records: a start, a kind, the contents and an end. They consist of
