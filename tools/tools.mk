@@ -30,6 +30,12 @@ all: $(BUILD)/libtally.so
 $(BUILD)/libtally.so: $(LIBTALLY_SOURCES:%.c=$(BUILD)/host/%.o)
 	$(CC) -shared -Wl,-soname,libtally.so,--no-undefined $^ $(LIBTALLY_LIBS) -o $@
 
+all: $(BUILD)/examples/count
+
+$(BUILD)/examples/%: tools/examples/%.c $(BUILD)/libtally.so
+	@mkdir -p $(@D)
+	$(CC) $(COMMON_CFLAGS) $< -L$(BUILD) -ltally -Wl,-rpath,'$$ORIGIN/..' -o $@
+
 MACHINE ?= auto
 
 run: all

@@ -208,6 +208,9 @@ struct tally_reason {
     const uint64_t *times;          /* exits in each of TALLY_TIME_BINS, or NULL if none */
 };
 
+/* tally_exit_name() for bindings that cannot read headers. NULL after the last. */
+const char *tally_reason_name(unsigned reason);
+
 struct tally_vcpu_row {
     unsigned core, vm, vcpu;
     uint64_t entries, exits, emulated;

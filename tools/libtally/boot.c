@@ -93,6 +93,13 @@ static bool make_plan(struct plan *plan, const struct tally_lab *lab)
 
     if (!lab->config == !lab->kernel)
         return failure_raise(STATUS_BAD_INPUT, "give either a configuration or a kernel");
+    if (lab->config && (lab->initrd || lab->append || lab->disk || lab->memory || lab->vcpus))
+        return failure_raise(STATUS_BAD_INPUT, "a configuration describes its VMs itself");
+    if (lab->memory % MIB)
+        return failure_raise(STATUS_BAD_INPUT, "memory is in bytes, and a multiple of 2 MiB");
+    if (lab->vcpus > MAX_VM_VCPUS || lab->host_cores > MAX_CORES)
+        return failure_raise(STATUS_BAD_INPUT, "the limits are %u vCPUs and %u cores", MAX_VM_VCPUS,
+                             MAX_CORES);
     if (lab->config ? !plan_from_file(plan, lab->config, failure_last())
                     : !plan_from_guest(plan, &guest, failure_last()))
         return false;

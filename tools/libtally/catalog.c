@@ -120,6 +120,13 @@ static bool check_attribute(const pfm_event_info_t *event, const char *word, boo
                          word, umasks, *umasks ? ", " : "", modifiers);
 }
 
+bool catalog_needs_umask(const pfm_event_info_t *event)
+{
+    char umasks[PATH_MAX];
+
+    return !event->equiv && list_attributes(event, true, umasks) > 1;
+}
+
 static bool check_attributes(const pfm_event_info_t *event, const char *attributes)
 {
     bool has_umask = false;
@@ -132,8 +139,9 @@ static bool check_attributes(const pfm_event_info_t *event, const char *attribut
         if (!check_attribute(event, word.chars, &has_umask))
             return false;
     }
-    if (has_umask || event->equiv || list_attributes(event, true, umasks) <= 1)
+    if (has_umask || !catalog_needs_umask(event))
         return true;
+    list_attributes(event, true, umasks);
     return failure_raise(STATUS_BAD_INPUT, "it needs a umask, as in %s:%.*s; the choices are %s",
                          event->name, (int)strcspn(umasks, ","), umasks, umasks);
 }

@@ -12,6 +12,9 @@ bool catalog_next_attribute(const pfm_event_info_t *event, pfm_event_attr_info_t
 /* In any letter case. */
 bool catalog_find(const char *table, const char *name, pfm_event_info_t *event);
 
+/* Whether it has a choice of umasks. */
+bool catalog_needs_umask(const pfm_event_info_t *event);
+
 /*
  * `attributes` are umasks and libpfm4's modifiers, each after a colon. It never takes a default
  * where there is a choice of umasks. A refusal goes to failure_last(), without the event's name.

@@ -48,6 +48,8 @@ static bool parse(struct plan *plan, size_t size, struct failure *failure)
     /* The path is added here, since a long one would crowd the cause out of `error`. */
     if (config_parse(&plan->config, "", plan->source, size, &error))
         return true;
+    if (!plan->origin)
+        return failure_set(failure, STATUS_BAD_INPUT, "%s", strchr(error.chars, ' ') + 1);
     failure_set(failure, STATUS_BAD_INPUT, "%s%s", plan->origin, error.chars);
     return cite_line(failure);
 }

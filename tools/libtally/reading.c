@@ -46,6 +46,11 @@ struct tally_count tally_total(const struct tally_reading *reading, unsigned eve
     return sum;
 }
 
+const char *tally_reason_name(unsigned reason)
+{
+    return reason < TALLY_EXIT_COUNT ? tally_exit_name(reason) : NULL;
+}
+
 void tally_reading_free(struct tally_reading *public)
 {
     struct reading *reading = (struct reading *)public;

@@ -1,0 +1,118 @@
+"""What a counter has counted."""
+import dataclasses
+import enum
+import functools
+import itertools
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+from . import _native
+
+
+class Side(enum.IntEnum):
+    GUEST = 0
+    HOST = 1
+    SELF = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Count:
+    """`value` is `count` scaled by the coverage, and None if the event was never counted."""
+    value: int | None
+    count: int
+    raw: int
+    coverage: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Reason:
+    """`times` has the number of exits for each bin's least time, in TSC ticks."""
+    exits: int
+    tsc: int
+    host: dict[str, Count]
+    times: dict[int, int]
+
+
+@dataclasses.dataclass(frozen=True)
+class VcpuRow:
+    vm: str
+    vcpu: int
+    core: int
+    entries: int
+    exits: int
+    emulated: int
+    guest_tsc: int
+    host_tsc: int
+    waiting_tsc: int
+    guest: dict[str, Count]
+    host: dict[str, Count]
+    reasons: dict[str, Reason]
+
+
+@dataclasses.dataclass(frozen=True)
+class CoreRow:
+    core: int
+    elapsed_tsc: int
+    work_tsc: int
+    idle_tsc: int
+    self: dict[str, Count]
+    whole: dict[str, int]
+
+
+@functools.cache
+def _reason_names() -> list[str]:
+    names = map(_native.library().tally_reason_name, itertools.count())
+    return [_native.decode(name) for name in itertools.takewhile(bool, names)]
+
+
+def _count(count: Any) -> Count:
+    return Count(count.value if count.coverage else None, count.count, count.raw, count.coverage)
+
+
+def _bin_start(index: int) -> int:
+    return index if index < 32 else (16 + index % 16) << (index // 16 - 1)
+
+
+class Reading:
+    """`guest`, `host` and `total(Side.SELF)` have the sums over all rows, by event name."""
+
+    def __init__(self, native: Any, events: Sequence[str], vms: Sequence[str]) -> None:
+        weakref.finalize(self, _native.library().tally_reading_free, native)
+        self._native, self._events, self._vms = native, events, vms
+        rows = native.contents
+        self.cores = [self._core_row(row) for row in rows.cores[:rows.core_count]]
+        self.vcpus = [self._vcpu_row(row) for row in rows.vcpus[:rows.vcpu_count]]
+        self.guest = self.total(Side.GUEST)
+        self.host = self.total(Side.HOST)
+
+    def total(self, side: Side) -> dict[str, Count]:
+        return {name: _count(_native.library().tally_total(self._native, index, side))
+                for index, name in enumerate(self._events)}
+
+    def since(self, earlier: "Reading") -> "Reading":
+        """What happened after an earlier reading of the same counter."""
+        if earlier._events is not self._events:
+            raise _native.BadInput("the two readings are not of one counter")
+        between = _native.library().tally_reading_between(earlier._native, self._native)
+        return Reading(_native.check(between), self._events, self._vms)
+
+    def _counts(self, counts: Any) -> dict[str, Count]:
+        return {name: _count(counts[index]) for index, name in enumerate(self._events)}
+
+    def _reason(self, reason: Any) -> Reason:
+        bins = reason.times[:_native.TIME_BINS] if reason.times else []
+        return Reason(reason.exits, reason.tsc, self._counts(reason.host),
+                      {_bin_start(index): exits for index, exits in enumerate(bins) if exits})
+
+    def _vcpu_row(self, row: Any) -> VcpuRow:
+        reasons = zip(_reason_names(), row.reasons) if row.reasons else zip([], [])
+        return VcpuRow(
+            self._vms[row.vm], row.vcpu, row.core, row.entries, row.exits, row.emulated,
+            row.guest_tsc, row.host_tsc, row.waiting_tsc, self._counts(row.guest),
+            self._counts(row.host),
+            {name: self._reason(reason) for name, reason in reasons if reason.exits or reason.tsc})
+
+    def _core_row(self, row: Any) -> CoreRow:
+        return CoreRow(row.core, row.elapsed_tsc, row.work_tsc, row.idle_tsc,
+                       self._counts(row.self), dict(zip(self._events, row.whole)))

@@ -1,0 +1,76 @@
+#include "command.h"
+#include "core/lib/config_value.h"
+#include "libtally/client.h"
+#include "options.h"
+#include "terminal.h"
+
+#define TICK_MS          200
+#define PATIENCE_SECONDS 5
+
+static const char usage[] =
+    "Usage: tally attach [PORT] --listen unix:PATH [--baud RATE]\n"
+    "Hold a running machine's serial line until Ctrl-C, so that several commands can share it\n"
+    "with --port unix:PATH. PORT is a TTY, tcp:HOST:PORT, unix:PATH or exec:COMMAND, and\n"
+    "$TALLY_PORT by default.\n";
+
+enum attach_option {
+    LISTEN,
+    PORT,
+    BAUD
+};
+
+static const struct option_spec specs[] = {
+    [LISTEN] = {"listen", "unix:PATH", "the socket to make"},
+    [PORT] = {"port", "PORT", "another way to give PORT"},
+    [BAUD] = {"baud", "RATE", "of a TTY (default 115200)"},
+};
+
+struct settings {
+    const char *port;
+    struct tally_options options;
+};
+
+static bool take_option(void *context, unsigned index, const char *value, struct text *cause)
+{
+    struct settings *settings = context;
+
+    if (index == BAUD)
+        return config_read_baud(value, &settings->options.baud, cause);
+    *(index == PORT ? &settings->port : &settings->options.listen) = value;
+    return true;
+}
+
+/* With no session of its own, it costs the target nothing and outlasts its resets. */
+static int share(struct tally *tally, const char *listen)
+{
+    link_bye(&tally->link);
+    say("other commands can now use --port %s", listen);
+    while (!terminal_stop_signal())
+        if (tally_wait(tally, -1, TICK_MS) == TALLY_WAKE_FAILED)
+            return say_failure(failure_last());
+    return STATUS_SIGNAL + terminal_stop_signal();
+}
+
+static int attach_main(int argc, char **argv)
+{
+    struct settings settings = {.options.name = command_title()};
+    struct option_group group = {"Serial line", specs, ARRAY_SIZE(specs), take_option, &settings};
+    const char *port = options_parse(argc, argv, usage, &group, 1);
+    struct tally *tally;
+    int status;
+
+    if (port && settings.port)
+        options_refuse(argv[0], "unexpected argument", port);
+    if (!settings.options.listen)
+        options_refuse(argv[0], "missing option", "--listen");
+    terminal_catch_signals(PATIENCE_SECONDS);
+    tally = tally_connect(port ? port : settings.port, &settings.options);
+    if (!tally)
+        return say_failure(failure_last());
+    status = share(tally, settings.options.listen);
+    tally_close(tally);
+    return status;
+}
+
+const struct command attach_command = {"attach", "let several commands share one serial line",
+                                       attach_main};
