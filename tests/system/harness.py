@@ -203,8 +203,9 @@ def boot(machine, *args, **options):
         return running.finish()
 
 
-def boot_without_hypervisor(machine, *args, until):
-    """The serial output of Linux on the bare lab machine, up to a pattern."""
+@contextlib.contextmanager
+def lab_machine(machine, *args):
+    """The serial line of a machine that the lab has booted without `tally`."""
     lab("setup", machine)
     with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
         command = [LAB, "boot", machine, "--work", work, "--cores", 1, "--memory", 512,
@@ -214,6 +215,12 @@ def boot_without_hypervisor(machine, *args, until):
                                             stderr=file):
             assert select.select([server], [], [], BOOT_SECONDS)[0], log.read_text()
             with server.accept()[0] as line:
-                stream = Stream(line.fileno(), LINUX_SECONDS)
-                stream.expect(until)
-                return stream.text
+                yield line
+
+
+def boot_without_hypervisor(machine, *args, until):
+    """The serial output of Linux on the bare lab machine, up to a pattern."""
+    with lab_machine(machine, *args) as line:
+        stream = Stream(line.fileno(), LINUX_SECONDS)
+        stream.expect(until)
+        return stream.text
