@@ -109,14 +109,17 @@ static bool refuse_unknown(const char *table, const char *name)
     while (catalog_next_event(table, &event))
         nearest_offer(&nearest, event.name);
     if (nearest.count)
-        return failure_raise(STATUS_BAD_INPUT, "unknown event; did you mean %s?",
-                             nearest_names(&nearest).chars);
-    if (table)
-        return failure_raise(STATUS_BAD_INPUT, "unknown event; 'tally list' shows those of %s",
-                             table);
-    return failure_raise(STATUS_BAD_INPUT,
-                         "libpfm4 has no table for this CPU; give a generic name, "
-                         "a code, or a relative's event as TABLE::NAME");
+        failure_raise(STATUS_BAD_INPUT, "unknown event; did you mean %s?",
+                      nearest_names(&nearest).chars);
+    else
+        failure_raise(STATUS_BAD_INPUT, "unknown event; 'tally list' shows those of %s.",
+                      table ? table : "this CPU");
+    if (!table)
+        failure_raise(
+            STATUS_BAD_INPUT,
+            "%s libpfm4 has no table for this CPU, but a code or a relative's TABLE::NAME works",
+            tally_error());
+    return false;
 }
 
 /* Another CPU's code could count anything, so its table serves only a CPU that has none. */

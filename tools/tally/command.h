@@ -9,7 +9,7 @@ struct command {
     int (*main)(int argc, char **argv);
 };
 
-extern const struct command check_command, run_command;
+extern const struct command attach_command, check_command, list_command, run_command;
 extern const struct command console_command, mpstat_command, stat_command, top_command, vm_command;
 
 /* Such as "tally stat (pid 12)", for the list of who holds which counter. */

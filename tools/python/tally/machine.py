@@ -46,7 +46,7 @@ class Info:
 
 @dataclasses.dataclass(frozen=True)
 class VM:
-    """`state` is off, starting, running, paused or ending; `outcome` finished, stopped or failed."""
+    """States: off, starting, running, paused, ending. Outcomes: finished, stopped, failed."""
     name: str
     memory: int
     cores: list[int]
