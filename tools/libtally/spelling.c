@@ -8,6 +8,7 @@
 #include "failure.h"
 #include "generic.h"
 #include "nearest.h"
+#include "tally/tally.h"
 
 #define MAX_RAW_DIGITS 16
 
