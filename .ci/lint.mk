@@ -59,8 +59,7 @@ $(call in,tools/lab/bochs/%.c): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 
 # The emulators' headers lie in the lab's cache.
 LAB_CACHE = $(or $(TALLY_CACHE),$(or $(XDG_CACHE_HOME),$(HOME)/.cache)/tallyvisor)
-QEMU_FLAGS = -isystem $(LAB_CACHE)/qemu/backport/usr/include \
-	$(patsubst -I%,-isystem %,$(shell pkg-config --cflags glib-2.0))
+QEMU_FLAGS = -isystem $(LAB_CACHE)/qemu/backport/usr/include $(GLIB_CFLAGS)
 BOCHS_TREE = $(shell ls -td $(LAB_CACHE)/bochs/tree-*/ | grep -v -m 1 partial)
 BOCHS_FLAGS = -DBX_INSTR_STORE_OPCODE_BYTES -isystem $(BOCHS_TREE) \
 	-isystem $(BOCHS_TREE)instrument/lab

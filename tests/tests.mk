@@ -12,7 +12,7 @@ links = $(shell awk 'NR == 1 && !/Links:/ {exit} {print} /\*\// {exit}' $(1) | \
 $(BUILD)/unit/%: tests/unit/%.c $$(filter %.c,$$(call links,tests/unit/$$*.c)) $(HEADERS) \
 		$(wildcard tests/unit/*.h) | $(PACKAGES)
 	@mkdir -p $(@D)
-	$(CC) $(UNIT_CFLAGS) $< $(call links,$<) -lcmocka -o $@
+	$(CC) $(UNIT_CFLAGS) $(GLIB_CFLAGS) $< $(call links,$<) -lcmocka -o $@
 
 unit: $(UNIT_TESTS)
 	@set -e; for test in $^; do $$test; done

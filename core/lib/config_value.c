@@ -130,10 +130,16 @@ bool config_read_duration(const char *value, uint64_t *ms, struct text *cause)
     return true;
 }
 
+bool config_read_size(const char *value, uint64_t *bytes, struct text *cause)
+{
+    return read_quantity(value, size_units, bytes) ||
+           text_fail(cause, "expected a size with its unit, such as 64M or 1.5G");
+}
+
 bool config_read_memory(const char *value, uint64_t *bytes, struct text *cause)
 {
-    if (!read_quantity(value, size_units, bytes))
-        return text_fail(cause, "expected a size with its unit, such as 64M or 1.5G");
+    if (!config_read_size(value, bytes, cause))
+        return false;
     if (*bytes < LARGE_PAGE_BYTES)
         return text_fail(cause, "too little memory: the least is %luM", LARGE_PAGE_BYTES / MIB);
     if (*bytes > MAX_VM_MEMORY)

@@ -83,7 +83,9 @@ bool machine_choose(struct machine *machine, const struct machine_options *optio
     if (!options->cores)
         machine->options.cores = plan_host_cores(plan);
     if (!options->memory)
-        machine->options.memory = plan_host_memory(plan, machine->options.cores);
+        machine->options.memory =
+            plan_host_memory(plan, machine->options.cores) +
+            ALIGN_UP(options->memory_per_core * machine->options.cores, LARGE_PAGE_BYTES);
     return choose_kind(machine, failure);
 }
 

@@ -23,8 +23,9 @@ MUST_CHECK bool machine_read_kind(const char *name, enum machine_kind *kind, str
 struct machine_options {
     const char *home; /* the folder of tally.efi, tally.so and lab/ */
     enum machine_kind kind;
-    unsigned cores;  /* 0: as many as the plan names */
-    uint64_t memory; /* 0: enough for the plan */
+    unsigned cores;           /* 0: as many as the plan names */
+    uint64_t memory;          /* 0: enough for the plan */
+    uint64_t memory_per_core; /* beyond what is enough, for a tool's buffers */
     bool deterministic;
 };
 

@@ -54,6 +54,12 @@ int terminal_stop_signal(void)
     return stop_signal;
 }
 
+void terminal_forget_stop_signal(void)
+{
+    alarm(0);
+    stop_signal = 0;
+}
+
 bool terminal_is_in_background(void)
 {
     pid_t owner = tcgetpgrp(STDIN_FILENO);

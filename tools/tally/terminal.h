@@ -16,6 +16,9 @@ void terminal_catch_signals(unsigned patience_seconds);
 /* The first of those two that came, or 0. */
 int terminal_stop_signal(void);
 
+/* For long work after one of them, which only another is to end. */
+void terminal_forget_stop_signal(void);
+
 /* Whether standard input is a terminal that belongs to another job, so that reading would stop us.
  */
 bool terminal_is_in_background(void);

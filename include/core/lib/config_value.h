@@ -9,6 +9,7 @@ MUST_CHECK bool config_read_switch(const char *value, bool *on, struct text *cau
 MUST_CHECK bool config_read_duration(const char *value, uint64_t *ms, struct text *cause);
 MUST_CHECK bool config_read_serial(const char *value, uint16_t *port, struct text *cause);
 MUST_CHECK bool config_read_baud(const char *value, uint32_t *baud, struct text *cause);
+MUST_CHECK bool config_read_size(const char *value, uint64_t *bytes, struct text *cause);
 
 /* Rounds up to a multiple of LARGE_PAGE_BYTES. */
 MUST_CHECK bool config_read_memory(const char *value, uint64_t *bytes, struct text *cause);

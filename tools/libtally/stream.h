@@ -1,0 +1,62 @@
+/*
+ * Samples or trace records that the target's cores buffer until they are read. See
+ * docs/protocol.md. What fails here sets failure_last().
+ */
+#pragma once
+
+#include "client.h"
+#include "tally/stream.h"
+
+#define STREAM_ANY_VM (-1)
+
+struct stream_spec {
+    unsigned flags;
+    uint64_t buffer_bytes; /* on each core */
+    int vm;
+    unsigned core_count, cores[MAX_CORES];
+    void *context;
+
+    /*
+     * Decodes a core's next record. If that leaves `record` overrun, the rest has yet to come: it
+     * must then change nothing, and will be given the record again. False if it is malformed.
+     */
+    bool (*take)(void *context, unsigned core, struct wire_reader *record);
+};
+
+/* Where the running hypervisor's code lies in tally.so, and its CRC-32. */
+struct code_print {
+    uint64_t address, size, checksum;
+};
+
+/* Set `spec` and zero the rest. */
+struct stream {
+    struct stream_spec spec;
+
+    struct tally *tally; /* NULL unless it is open */
+    uint64_t number;
+    struct code_print code;
+    uint64_t start_tsc, stop_tsc;
+    char note[TEXT_CAPACITY]; /* from the start, such as the name of a fallback; may be empty */
+
+    /* As of the last read. */
+    uint64_t lost, waiting_bytes, read_bytes;
+    struct unfinished {
+        uint8_t *bytes;
+        size_t size;
+    } unfinished[MAX_CORES];
+};
+
+MUST_CHECK bool stream_open(struct stream *stream, struct tally *tally);
+
+/* Sends a message whose arguments are the stream's number and then these. `result` may be NULL. */
+MUST_CHECK bool stream_call(struct stream *stream, enum tally_message message,
+                            const uint64_t *numbers, unsigned count, struct wire_reader *result);
+
+MUST_CHECK bool stream_start(struct stream *stream);
+MUST_CHECK bool stream_stop(struct stream *stream);
+
+/* Passes on what one request brings. Once it has stopped, repeat while bytes are waiting. */
+MUST_CHECK bool stream_read(struct stream *stream);
+
+/* It need not be open. Leaves the last failure as it is. */
+void stream_close(struct stream *stream);
