@@ -1,5 +1,6 @@
 #include "core/measure.h"
 
+#include "arch/x86/guest/counters.h"
 #include "arch/x86/guest/probe.h"
 #include "arch/x86/instructions.h"
 #include "arch/x86/nmi.h"
@@ -16,6 +17,10 @@
 
 /* How long events that take turns keep their counters. */
 #define TURN_US 4000
+
+#define OBSERVING_POINTS                                                                           \
+    (BIT(TALLY_POINT_EXIT) | BIT(TALLY_POINT_EXCEPTION) | BIT(TALLY_POINT_GUEST_TLB) |             \
+     BIT(TALLY_POINT_IPI))
 
 static bool any_vm_has_telemetry(const struct core *core)
 {
@@ -42,7 +47,7 @@ void measure_replan(struct core *core)
 void measure_choose_observers(struct core *core)
 {
     bool snapshots = false;
-    bool observed = core->trace_points & (BIT(TALLY_POINT_EXIT) | BIT(TALLY_POINT_IPI)) ||
+    bool observed = core->trace_points & OBSERVING_POINTS ||
                     (core->sampling && stream_is_timed(core->sampling->stream));
 
     for (const struct set_part *part = core->sets; part; part = part->next) {
@@ -119,6 +124,8 @@ uint64_t measure_serve(struct core *core)
 {
     uint64_t now = tsc_read(), due = core->sampling ? sampler_serve(core->sampling) : NEVER;
 
+    if (core->pmu.lendable)
+        counters_serve(core);
     if (now >= core->fold_at || now >= core->rotate_at)
         measure_fold(core);
     if (now >= core->rotate_at)

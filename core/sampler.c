@@ -38,6 +38,8 @@ static const char *add_counter(struct stream_part *part, unsigned event, uint64_
     for (const struct claim *earlier = sampler->claims; earlier < claim; earlier++)
         if (earlier->selector == selector)
             return "one event is named twice";
+    if (!refusal && !(claim->counters &= ~part->core->pmu.lendable))
+        refusal = "the counters for one of the events are lent to a guest";
     claim->owned = true;
     sampler->counters[sampler->client.claim_count++].event = event;
     return refusal;

@@ -3,20 +3,13 @@
 
 #include "arch/x86/features.h"
 #include "arch/x86/msr.h"
+#include "pmu/registers.h"
 
-#define MSR_LEGACY_SELECT  0xc0010000
-#define MSR_LEGACY_COUNT   0xc0010004
-#define MSR_CORE_SELECT    0xc0010200 /* selectors and counts alternate */
-#define MSR_GLOBAL_CONTROL 0xc0000301
-#define MSR_STATUS_CLEAR   0xc0000302
-
-#define LEGACY_COUNTERS 4
-#define CORE_COUNTERS   6
-#define COUNTER_WIDTH   48
-#define PERFMON_V2      BIT(0)
-#define FAMILY_15H      0x15
-#define FAMILY_ZEN      0x17
-#define EVENT_FLOPS     0x03
+#define CORE_COUNTERS 6
+#define COUNTER_WIDTH 48
+#define FAMILY_15H    0x15
+#define FAMILY_ZEN    0x17
+#define EVENT_FLOPS   0x03
 
 static bool has_core_counters(const struct pmu *pmu)
 {
@@ -25,20 +18,21 @@ static bool has_core_counters(const struct pmu *pmu)
 
 static uint32_t select_msr(const struct pmu *pmu, unsigned counter)
 {
-    return has_core_counters(pmu) ? MSR_CORE_SELECT + 2 * counter : MSR_LEGACY_SELECT + counter;
+    return has_core_counters(pmu) ? MSR_AMD_CORE_SELECT + 2 * counter
+                                  : MSR_AMD_LEGACY_SELECT + counter;
 }
 
 static uint32_t count_msr(const struct pmu *pmu, unsigned counter)
 {
-    return has_core_counters(pmu) ? select_msr(pmu, counter) + 1 : MSR_LEGACY_COUNT + counter;
+    return has_core_counters(pmu) ? select_msr(pmu, counter) + 1 : MSR_AMD_LEGACY_COUNT + counter;
 }
 
 static void amd_discover(struct pmu *pmu)
 {
     struct cpuid_regs v2 = cpu_leaf(CPUID_LEAF_AMD_PMU, 0);
-    unsigned count = LEGACY_COUNTERS;
+    unsigned count = AMD_LEGACY_COUNTERS;
 
-    if (v2.eax & PERFMON_V2) {
+    if (v2.eax & AMD_PERFMON_V2) {
         pmu->version = 2;
         count = LESSER(FIELD(v2.ebx, 3, 0), CORE_COUNTERS);
     } else if (cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0).ecx & CPUID_80000001_ECX_PERFCTR_CORE) {
@@ -96,8 +90,8 @@ static bool amd_program(struct pmu *pmu, unsigned counter, uint64_t selector, ui
 
     if (!msr_try_write(select, 0) || !msr_try_write(count_msr(pmu, counter), value))
         return false;
-    if (pmu->version >= 2 &&
-        !msr_try_write(MSR_GLOBAL_CONTROL, msr_read_or(MSR_GLOBAL_CONTROL, 0) | BIT(counter)))
+    if (pmu->version >= 2 && !msr_try_write(MSR_AMD_GLOBAL_CONTROL,
+                                            msr_read_or(MSR_AMD_GLOBAL_CONTROL, 0) | BIT(counter)))
         return false;
     return msr_try_write(select, wanted) && msr_read_or(select, ~wanted) == wanted;
 }
@@ -106,8 +100,13 @@ static void amd_reload(const struct pmu *pmu, unsigned counter, uint64_t value)
 {
     msr_try_write(count_msr(pmu, counter), value);
     if (pmu->version >= 2)
-        msr_try_write(MSR_STATUS_CLEAR, BIT(counter));
+        msr_try_write(MSR_AMD_STATUS_CLEAR, BIT(counter));
 }
 
-const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_objection, amd_program,
-                                   amd_reload};
+static void amd_select(const struct pmu *pmu, unsigned counter, uint64_t selector)
+{
+    msr_try_write(select_msr(pmu, counter), selector ? selector | SELECT_ENABLE : 0);
+}
+
+const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_objection,
+                                   amd_program,  amd_reload,     amd_select};

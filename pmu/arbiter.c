@@ -96,6 +96,26 @@ static bool pin_owned(const struct arbiter *arbiter, struct client *client)
     return true;
 }
 
+static void promote_all(const struct arbiter *arbiter)
+{
+    for (struct client *client = arbiter->clients; client; client = client->next)
+        if (client->multiplexed)
+            promote(arbiter, client);
+}
+
+static bool evict_for(const struct arbiter *arbiter, struct client *client)
+{
+    struct plan steady;
+    bool fits;
+
+    for (struct client *other = arbiter->clients; other; other = other->next)
+        other->multiplexed = !other->needs_all;
+    fits = plan_add_steady(arbiter, &steady);
+    client->multiplexed = !fits;
+    promote_all(arbiter);
+    return fits;
+}
+
 const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
 {
     struct client **link = &arbiter->clients;
@@ -106,6 +126,8 @@ const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
     *link = client;
     client->next = NULL;
     promote(arbiter, client);
+    if (client->evicts && (!client->multiplexed || evict_for(arbiter, client)))
+        return NULL;
     if (client->multiplexed ? !client->needs_all && everyone_is_served(arbiter)
                             : pin_owned(arbiter, client))
         return NULL;
@@ -120,9 +142,7 @@ const char *arbiter_admit(struct arbiter *arbiter, struct client *client)
 void arbiter_dismiss(struct arbiter *arbiter, struct client *client)
 {
     unlink(arbiter, client);
-    for (struct client *other = arbiter->clients; other; other = other->next)
-        if (other->multiplexed)
-            promote(arbiter, other);
+    promote_all(arbiter);
 }
 
 static void offer(struct plan *plan, struct claim *claims, unsigned count)

@@ -3,16 +3,9 @@
 
 #include "arch/x86/features.h"
 #include "arch/x86/msr.h"
+#include "pmu/registers.h"
 
-#define MSR_COUNT            0xc1
-#define MSR_TSX_FORCE_ABORT  0x10f
-#define MSR_SELECT           0x186
-#define MSR_FIXED_COUNT      0x309
-#define MSR_CAPABILITIES     0x345
-#define MSR_FIXED_CONTROL    0x38d
-#define MSR_GLOBAL_CONTROL   0x38f
-#define MSR_STATUS_CLEAR     0x390
-#define MSR_FULL_WIDTH_COUNT 0x4c1
+#define MSR_TSX_FORCE_ABORT 0x10f
 
 #define CAPABILITY_FULL_WIDTH BIT(13)
 #define TSX_ALWAYS_ABORTS     BIT(11) /* in CPUID leaf 7's EDX */
@@ -43,8 +36,9 @@ static unsigned fixed_shift(unsigned counter)
 static bool counter_is_enabled(unsigned counter)
 {
     if (counter < PMU_GENERAL_COUNTERS)
-        return msr_read_or(MSR_SELECT + counter, 0) & SELECT_ENABLE;
-    return msr_read_or(MSR_FIXED_CONTROL, 0) >> fixed_shift(counter) & (FIXED_KERNEL | FIXED_USER);
+        return msr_read_or(MSR_INTEL_SELECT + counter, 0) & SELECT_ENABLE;
+    return msr_read_or(MSR_INTEL_FIXED_CONTROL, 0) >> fixed_shift(counter) &
+           (FIXED_KERNEL | FIXED_USER);
 }
 
 /* Some microcode borrows counter 3 for TSX unless told to abort transactions. Guests have no TSX.
@@ -74,7 +68,7 @@ static void intel_discover(struct pmu *pmu)
     if (pmu->fixed_width >= NARROWEST_COUNTER)
         pmu->present |= (fixed & (BIT(FIXED_COUNTERS) - 1)) << PMU_GENERAL_COUNTERS;
     pmu->full_width_writes = cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_PDCM &&
-                             msr_read_or(MSR_CAPABILITIES, 0) & CAPABILITY_FULL_WIDTH;
+                             msr_read_or(MSR_INTEL_CAPABILITIES, 0) & CAPABILITY_FULL_WIDTH;
     reclaim_counter_3();
     for_each_bit (counter, pmu->present)
         if (counter_is_enabled((unsigned)counter))
@@ -165,14 +159,19 @@ static bool set_sides(struct pmu *pmu, unsigned counter, uint64_t selector)
 
     pmu->guest_only = (pmu->guest_only & ~own) | (selector & SELECT_GUEST_ONLY ? own : 0);
     pmu->host_only = (pmu->host_only & ~own) | (selector & SELECT_HOST_ONLY ? own : 0);
-    if (!msr_change(MSR_GLOBAL_CONTROL, global, selector & SELECT_GUEST_ONLY ? 0 : global))
+    if (!msr_change(MSR_INTEL_GLOBAL_CONTROL, global, selector & SELECT_GUEST_ONLY ? 0 : global))
         return false;
-    host = msr_read_or(MSR_GLOBAL_CONTROL, 0);
+    host = msr_read_or(MSR_INTEL_GLOBAL_CONTROL, 0);
     pmu->gates = (struct gates){0};
     if (pmu->guest_only | pmu->host_only)
         pmu->gates = (struct gates){host, (host & ~global_bits(pmu->host_only)) |
                                               global_bits(pmu->guest_only)};
     return true;
+}
+
+static uint64_t general_selector(uint64_t selector)
+{
+    return selector ? (selector & ~SELECT_SIDES) | SELECT_ENABLE : 0;
 }
 
 static bool set_selector(unsigned counter, uint64_t selector)
@@ -182,19 +181,19 @@ static bool set_selector(unsigned counter, uint64_t selector)
                      (selector & SELECT_INTERRUPT ? FIXED_INTERRUPT : 0);
 
     if (counter < PMU_GENERAL_COUNTERS)
-        return msr_change(MSR_SELECT + counter, UINT64_MAX,
-                          selector ? (selector & ~SELECT_SIDES) | SELECT_ENABLE : 0);
-    return msr_change(MSR_FIXED_CONTROL, BITS(FIXED_FIELD_BITS - 1, 0) << fixed_shift(counter),
+        return msr_change(MSR_INTEL_SELECT + counter, UINT64_MAX, general_selector(selector));
+    return msr_change(MSR_INTEL_FIXED_CONTROL,
+                      BITS(FIXED_FIELD_BITS - 1, 0) << fixed_shift(counter),
                       field << fixed_shift(counter));
 }
 
 static bool set_count(const struct pmu *pmu, unsigned counter, uint64_t value)
 {
     if (counter >= PMU_GENERAL_COUNTERS)
-        return msr_try_write(MSR_FIXED_COUNT + counter - PMU_GENERAL_COUNTERS, value);
+        return msr_try_write(MSR_INTEL_FIXED_COUNT + counter - PMU_GENERAL_COUNTERS, value);
     /* The legacy register takes 32 bits and extends the sign, which suits values near the wrap. */
-    return pmu->full_width_writes ? msr_try_write(MSR_FULL_WIDTH_COUNT + counter, value)
-                                  : msr_try_write(MSR_COUNT + counter, (uint32_t)value);
+    return pmu->full_width_writes ? msr_try_write(MSR_INTEL_FULL_WIDTH_COUNT + counter, value)
+                                  : msr_try_write(MSR_INTEL_COUNT + counter, (uint32_t)value);
 }
 
 static bool intel_program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
@@ -206,8 +205,14 @@ static bool intel_program(struct pmu *pmu, unsigned counter, uint64_t selector, 
 static void intel_reload(const struct pmu *pmu, unsigned counter, uint64_t value)
 {
     set_count(pmu, counter, value);
-    msr_try_write(MSR_STATUS_CLEAR, global_bits(BIT(counter)));
+    msr_try_write(MSR_INTEL_STATUS_CLEAR, global_bits(BIT(counter)));
+}
+
+static void intel_select(const struct pmu *pmu, unsigned counter, uint64_t selector)
+{
+    (void)pmu;
+    msr_try_write(MSR_INTEL_SELECT + counter, general_selector(selector));
 }
 
 const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_objection,
-                                     intel_program, intel_reload};
+                                     intel_program,  intel_reload,     intel_select};

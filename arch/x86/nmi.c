@@ -18,6 +18,7 @@ static void dispatch(struct core *core, const struct trap_frame *frame)
     enum nmi_origin origin = core->nmi_origin;
     bool explained = core->sampling && sampler_handle_nmi(core->sampling, frame, origin);
 
+    explained |= core->running && vpmu_has_overflowed(&core->running->vpmu);
     /* One that follows at once has been held back by this one. */
     if (origin == NMI_FROM_GUEST)
         core->nmi_origin = NMI_FROM_SWITCH;

@@ -89,10 +89,10 @@ static void prepare_core(struct core *core)
 
     if (!backend->enable(core, &why_not))
         give_up("fatal", "core %u: %s", core->number, why_not.chars);
-    for (unsigned i = 0; i < core->vcpu_count; i++)
-        guest_prepare(core->vcpus[i]);
     pmu_init(&core->pmu, &core->cpu);
     measure_start(core);
+    for (unsigned i = 0; i < core->vcpu_count; i++)
+        guest_prepare(core->vcpus[i]);
     __atomic_add_fetch(&ready_cores, 1, __ATOMIC_RELEASE);
 }
 

@@ -101,13 +101,6 @@ static bool read_mitigations(const char *value, bool *on, struct text *cause)
            text_fail(cause, "expected auto or off");
 }
 
-static bool read_counters(const char *value, unsigned *counters, struct text *cause)
-{
-    if (!config_read_number(value, 0, UINT8_MAX, counters, cause))
-        return false;
-    return !*counters || text_fail(cause, "lending counters to a guest is not supported yet");
-}
-
 static bool hypervisor_set(struct config *config, enum hypervisor_key key, const char *value,
                            struct text *cause)
 {
@@ -139,7 +132,7 @@ static bool vm_set(struct config_vm *vm, enum config_vm_key key, char *value, st
     case VM_KEY_CORES:
         return config_read_cores(value, vm, cause);
     case VM_KEY_COUNTERS:
-        return read_counters(value, &vm->counters, cause);
+        return config_read_number(value, 0, MAX_LENT_COUNTERS, &vm->counters, cause);
     case VM_KEY_AUTOSTART:
         return config_read_switch(value, &vm->autostart, cause);
     case VM_KEY_TELEMETRY:

@@ -7,6 +7,7 @@
 #include "arch/x86/vdev/vlapic.h"
 #include "core/core.h"
 #include "core/flush.h"
+#include "pmu/vpmu.h"
 
 #define REMEMBERED_EXITS 8
 #define VARIABLE_MTRRS   8
@@ -38,7 +39,6 @@ struct vcpu_life {
     enum vcpu_start start;
     unsigned halt_blocks; /* what was blocked when it halted */
     unsigned windows;     /* what it should exit for as soon as that is no longer blocked */
-    unsigned watched;     /* what its control block makes exit for a trace */
     bool nmi_pending, eoi_offered;
     uint64_t retry_at; /* when to look at a blocked NMI again */
 
@@ -80,9 +80,16 @@ struct vcpu {
     union {
         struct {
             volatile bool attention; /* something must be looked at before the next entry */
-            bool observed;           /* someone wants to see each exit */
+            union {
+                struct {
+                    bool observed;   /* someone wants to see each exit */
+                    bool counting;   /* with its own PMU */
+                    uint8_t watched; /* what its control block makes exit for a trace */
+                };
+                uint32_t extras; /* any of those three */
+            };
         };
-        volatile uint16_t alerts; /* both, for one test on the exit path */
+        volatile uint64_t alerts; /* any at all, for one test on the exit path */
     };
     struct vcpu_life life;
     struct ledger ledger;
@@ -100,6 +107,9 @@ struct vcpu {
     bool in_region; /* as of the last fold */
     struct open_exit open_exit;
     struct work marker_work;
+
+    struct vpmu vpmu;
+    uint64_t emulated_before; /* the ledger's count when its PMU was last told */
 
     struct cpuid_table cpuid;
     struct guest_context context;

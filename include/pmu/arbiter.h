@@ -11,6 +11,7 @@ struct client {
     struct claim *claims;
     unsigned claim_count;
     bool needs_all; /* it cannot take turns */
+    bool evicts;    /* it names its counters, and those who can take turns make room */
 
     /* The arbiter's. */
     bool multiplexed;
@@ -24,7 +25,7 @@ struct arbiter {
     unsigned turn;
 };
 
-/* NULL, or why the client cannot be served. Nobody who was admitted earlier loses by it. */
+/* NULL, or why the client cannot be served. Nobody loses by it, unless it evicts. */
 MUST_CHECK const char *arbiter_admit(struct arbiter *arbiter, struct client *client);
 void arbiter_dismiss(struct arbiter *arbiter, struct client *client);
 

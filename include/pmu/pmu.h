@@ -24,9 +24,11 @@ struct pmu {
     unsigned general_width, fixed_width;
     bool full_width_writes;
     bool can_gate;            /* as tested with a guest */
+    bool entry_is_charged;    /* to the guest, as an instruction and a branch */
     bool can_interrupt;       /* on overflow, as tested */
     bool has_uneven_overhead; /* the stubs' share of an exact event has failed to repeat */
     counter_set present, usable;
+    counter_set lendable; /* to the guests of this core, so no other owner may have them */
     const char *counter_trouble[PMU_COUNTERS]; /* why one that is present is not usable */
 
     struct claim defaults[DEFAULT_EVENTS];
@@ -48,6 +50,9 @@ struct pmu_driver {
 
     /* Gives a running counter a new value, and forgets its overflow. An NMI may do this. */
     void (*reload)(const struct pmu *pmu, unsigned counter, uint64_t value);
+
+    /* Quickly changes what a general counter counts. It stays on the side that it was given. */
+    void (*select)(const struct pmu *pmu, unsigned counter, uint64_t selector);
 };
 
 extern const struct pmu_driver pmu_amd, pmu_intel;

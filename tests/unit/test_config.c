@@ -174,7 +174,7 @@ static const struct {
     {"cores = 0-255", "254 vCPUs"},
     {"cores = 1-", "expected core numbers"},
     {"cores =", "expected core numbers"},
-    {"counters = 2", "lending counters to a guest is not supported yet"},
+    {"counters = 9", "from 0 to 8"},
     {"autostart = maybe", "expected on, off"},
     {"initrd =", "expected a file's path"},
     {"append = \"a", "closing \" is missing"},

@@ -313,9 +313,20 @@ static void build_hypervisor_leaves(struct cpuid_table *table, const struct cpui
     table_end_range(table, CPUID_LEAF_HYPERVISOR, CPUID_LEAF_TIMING);
 }
 
+static void build_pmu(struct cpuid_table *table, const struct cpuid_policy *policy)
+{
+    if (!policy->pmu.eax)
+        return;
+    *table_regs(table, table->amd ? CPUID_LEAF_AMD_PMU : CPUID_LEAF_PMU) = policy->pmu;
+    if (table->amd) {
+        table_regs(table, CPUID_LEAF_EXTENDED_FEATURES)->ecx |= CPUID_80000001_ECX_PERFCTR_CORE;
+        table_end_range(table, CPUID_LEAF_EXTENDED, CPUID_LEAF_AMD_PMU);
+    }
+}
+
 void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *policy)
 {
-    _Static_assert(HIGHEST_EXTENDED_LEAF - CPUID_LEAF_EXTENDED < CPUID_RANGE_LEAVES,
+    _Static_assert(CPUID_LEAF_AMD_PMU - CPUID_LEAF_EXTENDED < CPUID_RANGE_LEAVES,
                    "every leaf has an entry");
 
     memset(table, 0, sizeof(*table));
@@ -324,5 +335,6 @@ void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *pol
     build_features(table, policy);
     build_xsave(table, policy);
     build_topology(table, policy);
+    build_pmu(table, policy);
     build_hypervisor_leaves(table, policy);
 }

@@ -3,6 +3,7 @@
 #include "arch/x86/guest/msr.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/registers.h"
 #include "core/observe.h"
 #include "core/scheduler.h"
 #include "tally/guest.h"
@@ -68,6 +69,13 @@ static uint64_t edx_eax(const struct vcpu *vcpu)
     return vcpu->gprs[RDX] << 32 | (uint32_t)vcpu->gprs[RAX];
 }
 
+static bool give_edx_eax(struct vcpu *vcpu, uint64_t value)
+{
+    vcpu->gprs[RAX] = (uint32_t)value;
+    vcpu->gprs[RDX] = value >> 32;
+    return true;
+}
+
 bool exit_msr_read(struct vcpu *vcpu)
 {
     uint32_t msr = (uint32_t)vcpu->gprs[RCX];
@@ -77,9 +85,17 @@ bool exit_msr_read(struct vcpu *vcpu)
         guest_refuse(vcpu, REFUSED_RDMSR, msr);
         return fault(vcpu);
     }
-    vcpu->gprs[RAX] = (uint32_t)value;
-    vcpu->gprs[RDX] = value >> 32;
-    return true;
+    return give_edx_eax(vcpu, value);
+}
+
+bool exit_rdpmc(struct vcpu *vcpu)
+{
+    uint64_t value;
+
+    if ((guest_level(vcpu) && !(backend->get(vcpu, GUEST_CR4) & CR4_PCE)) ||
+        !vpmu_rdpmc(&vcpu->vpmu, (uint32_t)vcpu->gprs[RCX], &value))
+        return fault(vcpu);
+    return give_edx_eax(vcpu, value);
 }
 
 bool exit_msr_write(struct vcpu *vcpu)

@@ -1,5 +1,6 @@
 #include "arch/x86/guest/msr.h"
 
+#include "arch/x86/guest/counters.h"
 #include "arch/x86/guest/paravirt.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
@@ -87,9 +88,12 @@ static uint64_t *stored_find(struct vcpu_life *life, uint32_t msr)
 
 static NOINLINE bool read_other(struct vcpu *vcpu, uint32_t msr, uint64_t *value)
 {
-    const struct constant *constant = constant_find(vcpu, msr);
+    const struct constant *constant;
     const uint64_t *stored = stored_find(&vcpu->life, msr);
 
+    if (vcpu->vpmu.count && vpmu_msr_read(&vcpu->vpmu, msr, value))
+        return true;
+    constant = constant_find(vcpu, msr);
     if (constant || stored)
         *value = stored ? *stored : constant->value;
     else if (msr == MSR_EFER || msr == MSR_PAT)
@@ -163,7 +167,8 @@ static NOINLINE bool write_other(struct vcpu *vcpu, uint32_t msr, uint64_t value
     case MSR_KVM_EOI:
         return paravirt_set_eoi(vcpu, value);
     default:
-        return write_plain(vcpu, msr, value);
+        return (vcpu->vpmu.count && counters_msr_write(vcpu, msr, value)) ||
+               write_plain(vcpu, msr, value);
     }
 }
 

@@ -75,6 +75,7 @@ void probe_start(struct core *core)
     for (unsigned i = 0; i < MEASURED_ENTRIES && !core->pmu.can_gate; i++) {
         enter_once(core->probe, 0, counts);
         core->pmu.can_gate = counts[0] >= NOPS && counts[0] < 2UL * NOPS;
+        core->pmu.entry_is_charged = counts[0] > NOPS;
     }
 }
 

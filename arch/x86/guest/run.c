@@ -1,5 +1,6 @@
 #include "arch/x86/guest/run.h"
 
+#include "arch/x86/guest/counters.h"
 #include "arch/x86/guest/msr.h"
 #include "arch/x86/guest/paravirt.h"
 #include "arch/x86/guest/state.h"
@@ -14,6 +15,13 @@
 
 void guest_prepare(struct vcpu *vcpu)
 {
+    const struct config_vm *config = vcpu->vm->config;
+    const char *refusal = vpmu_init(&vcpu->vpmu, &vcpu->core->pmu, config->counters, config->name);
+
+    if (refusal)
+        give_up("error", "tally.conf:%u: core %u cannot lend %u counter%s: %s",
+                config->line[VM_KEY_COUNTERS], vcpu->core->number, config->counters,
+                plural(config->counters), refusal);
     cpuid_table_build(&vcpu->cpuid, &(struct cpuid_policy){
                                         .vcpu_index = vcpu->index,
                                         .vcpu_count = vcpu->vm->vcpu_count,
@@ -21,6 +29,7 @@ void guest_prepare(struct vcpu *vcpu)
                                         .rdtscp = backend->rdtscp,
                                         .invpcid = backend->invpcid,
                                         .xsaves = backend->xsaves,
+                                        .pmu = vpmu_cpuid(&vcpu->vpmu),
                                     });
 }
 
@@ -205,11 +214,22 @@ static bool guest_attend(struct vcpu *vcpu)
     return true;
 }
 
-bool guest_heed_alerts(struct vcpu *vcpu)
+static NOINLINE bool heed_extras(struct vcpu *vcpu)
 {
     if (vcpu->observed)
         observe_exit(vcpu);
-    return !vcpu->attention || guest_attend(vcpu);
+    if (vcpu->counting)
+        counters_finish_exit(vcpu);
+    if (!vcpu->attention || guest_attend(vcpu))
+        return true;
+    if (vcpu->counting)
+        counters_unload(vcpu);
+    return false;
+}
+
+bool guest_heed_alerts(struct vcpu *vcpu)
+{
+    return UNLIKELY(vcpu->extras) ? heed_extras(vcpu) : guest_attend(vcpu);
 }
 
 static NOINLINE void begin(struct vcpu *vcpu)
@@ -222,7 +242,9 @@ static NOINLINE void begin(struct vcpu *vcpu)
         flush_own(vcpu); /* INIT empties the TLB */
     }
     vcpu->life.start = START_NONE;
-    vcpu->life.watched = 0;
+    vcpu->watched = 0;
+    vcpu->counting = false;
+    vpmu_reset(&vcpu->vpmu);
 }
 
 static void watch_what_is_traced(struct vcpu *vcpu)
@@ -232,8 +254,8 @@ static void watch_what_is_traced(struct vcpu *vcpu)
 
     if (what && !trace_is_about(vcpu))
         what = 0;
-    if (what != vcpu->life.watched)
-        backend->watch(vcpu, vcpu->life.watched = what);
+    if (what != vcpu->watched)
+        backend->watch(vcpu, vcpu->watched = what);
 }
 
 void guest_run(struct vcpu *vcpu)
@@ -241,8 +263,12 @@ void guest_run(struct vcpu *vcpu)
     if (vcpu->life.start != START_NONE)
         begin(vcpu);
     context_switch(vcpu);
-    if (UNLIKELY(vcpu->core->trace_points | vcpu->life.watched))
+    if (!guest_attend(vcpu))
+        return;
+    if (UNLIKELY(vcpu->extras)) {
         watch_what_is_traced(vcpu);
-    if (guest_attend(vcpu))
-        backend->run(vcpu);
+        if (vcpu->counting)
+            counters_load(vcpu);
+    }
+    backend->run(vcpu);
 }

@@ -152,7 +152,8 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
         handle_iret(vcpu);
         return TALLY_EXIT_INTERRUPT_WINDOW;
     case SVM_EXIT_RDPMC:
-        guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+        if (exit_rdpmc(vcpu))
+            complete(vcpu, TWO_BYTE_OPCODE);
         return TALLY_EXIT_RDPMC;
     case SVM_EXIT_INVD:
     case SVM_EXIT_WBINVD: /* no device needs it, and the caches are not the guest's alone */

@@ -119,6 +119,19 @@ void vlapic_request(struct vlapic *lapic, uint8_t vector, bool level_triggered)
         accept(lapic, vector, level_triggered);
 }
 
+bool vlapic_signal_counters(struct vlapic *lapic, bool mask)
+{
+    uint32_t lvt = lapic->lvt[VLAPIC_LVT_COUNTERS];
+    unsigned delivery = (lvt & DELIVERY) >> DELIVERY_SHIFT;
+
+    if (lvt & LVT_MASKED)
+        return false;
+    lapic->lvt[VLAPIC_LVT_COUNTERS] |= mask ? LVT_MASKED : 0;
+    if (delivery == IRQ_FIXED)
+        vlapic_request(lapic, lvt & VECTOR, false);
+    return delivery == IRQ_NMI;
+}
+
 static unsigned highest_bit(uint64_t bits)
 {
     return 63 ^ (unsigned)__builtin_clzl(bits);

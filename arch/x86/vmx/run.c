@@ -153,7 +153,8 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu, uint64_t reason, 
         exit_invpcid(vcpu);
         return TALLY_EXIT_TLB_FLUSH;
     case VMX_EXIT_RDPMC:
-        guest_raise(vcpu, VECTOR_GENERAL_PROTECTION, 0);
+        if (exit_rdpmc(vcpu))
+            complete(vcpu, rip);
         return TALLY_EXIT_RDPMC;
     case VMX_EXIT_INVD:
     case VMX_EXIT_WBINVD: /* no device needs it, and the caches are not the guest's alone */

@@ -42,11 +42,6 @@ void control_reboot(void);
 void mpstat_send(void);
 void owners_send(void);
 
-static inline const char *plural(uint64_t count)
-{
-    return count == 1 ? "" : "s";
-}
-
 static inline void counter_describe(unsigned counter, struct text *text)
 {
     text_add(text, "%scounter %u", counter < PMU_GENERAL_COUNTERS ? "" : "fixed ",

@@ -3,13 +3,14 @@
 
 #include "core/lib/text.h"
 
-#define MAX_CORES        256
-#define MAX_VMS          64
-#define MAX_VM_VCPUS     254 /* each has an xAPIC ID */
-#define MAX_VM_NAME      31
-#define MAX_VM_MEMORY    (1000 * GIB)
-#define MAX_PATH_LENGTH  255
-#define MAX_CONFIG_BYTES (256 * KIB)
+#define MAX_CORES         256
+#define MAX_VMS           64
+#define MAX_VM_VCPUS      254 /* each has an xAPIC ID */
+#define MAX_LENT_COUNTERS 8
+#define MAX_VM_NAME       31
+#define MAX_VM_MEMORY     (1000 * GIB)
+#define MAX_PATH_LENGTH   255
+#define MAX_CONFIG_BYTES  (256 * KIB)
 
 enum config_vm_key {
     VM_KEY_SECTION, /* the [vm NAME] line itself */

@@ -25,3 +25,8 @@ static inline void text_clear(struct text *text)
     text->length = 0;
     text->chars[0] = '\0';
 }
+
+static inline const char *plural(uint64_t count)
+{
+    return count == 1 ? "" : "s";
+}

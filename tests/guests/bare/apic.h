@@ -11,12 +11,14 @@ enum apic_register {
     APIC_COMMAND = 0x300,
     APIC_DESTINATION = 0x310,
     APIC_TIMER = 0x320,
+    APIC_COUNTERS = 0x340,
     APIC_TIMER_INITIAL = 0x380,
     APIC_TIMER_CURRENT = 0x390,
     APIC_TIMER_DIVIDER = 0x3e0,
 };
 
 #define APIC_TO_SELF        BIT(18)
+#define APIC_MASKED         BIT(16)
 #define APIC_TIMER_PERIODIC BIT(17)
 #define APIC_TIMER_DEADLINE BIT(18)
 #define MSR_APIC_BASE       0x1b

@@ -3,12 +3,15 @@
 
 #include "arch/x86/instructions.h"
 
-#define CPUID_FEATURES   1
-#define CPUID_STRUCTURED 7
-#define CPUID_XSAVE      0xd
-#define CPUID_HYPERVISOR 0x40000000
-#define CPUID_TIMING     0x40000010
-#define CPUID_EXTENDED   0x80000001
+#define CPUID_FEATURES    1
+#define CPUID_STRUCTURED  7
+#define CPUID_PERFMON     0xa
+#define CPUID_XSAVE       0xd
+#define CPUID_HYPERVISOR  0x40000000
+#define CPUID_TIMING      0x40000010
+#define CPUID_EXTENDED    0x80000001
+#define CPUID_AMD_PERFMON 0x80000022
+#define VENDOR_AMD        0x68747541 /* "Auth" */
 
 #define FLAGS_TF    BIT(8)
 #define FLAGS_AC    BIT(18)
@@ -37,6 +40,11 @@ static inline struct cpuid cpuid(uint32_t leaf, uint32_t subleaf)
                      : "=a"(answer.eax), "=b"(answer.ebx), "=c"(answer.ecx), "=d"(answer.edx)
                      : "a"(leaf), "c"(subleaf));
     return answer;
+}
+
+static inline bool is_amd(void)
+{
+    return cpuid(0, 0).ebx == VENDOR_AMD;
 }
 
 static inline uint64_t msr_read(uint32_t msr)

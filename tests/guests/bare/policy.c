@@ -1,15 +1,12 @@
 /* Scenarios for what the CPU shows a guest, and what it lets it do. */
 #include "runtime.h"
 
-#define CPUID_RANGE       0xc0000000
-#define CPUID_PERFMON     0xa
-#define CPUID_AMD_SVM     0x8000000a
-#define CPUID_AMD_PERFMON 0x80000022
-#define HAS_XSAVE         BIT(26)    /* CPUID_FEATURES, ECX */
-#define HAS_INVPCID       BIT(10)    /* CPUID_STRUCTURED, EBX */
-#define HAS_XSAVES        BIT(3)     /* CPUID_XSAVE subleaf 1, EAX */
-#define HAS_RDTSCP        BIT(27)    /* CPUID_EXTENDED, EDX */
-#define VENDOR_AMD        0x68747541 /* "Auth" */
+#define CPUID_RANGE   0xc0000000
+#define CPUID_AMD_SVM 0x8000000a
+#define HAS_XSAVE     BIT(26) /* CPUID_FEATURES, ECX */
+#define HAS_INVPCID   BIT(10) /* CPUID_STRUCTURED, EBX */
+#define HAS_XSAVES    BIT(3)  /* CPUID_XSAVE subleaf 1, EAX */
+#define HAS_RDTSCP    BIT(27) /* CPUID_EXTENDED, EDX */
 
 #define MSR_PAT            0x277
 #define MSR_EFER           0xc0000080
@@ -173,7 +170,7 @@ SCENARIO(hypercall)
 {
     int64_t result = HYPERCALL_BOGUS;
 
-    if (cpuid(0, 0).ebx == VENDOR_AMD)
+    if (is_amd())
         __asm__ volatile("vmmcall" : "+a"(result));
     else
         __asm__ volatile("vmcall" : "+a"(result));

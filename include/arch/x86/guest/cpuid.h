@@ -8,6 +8,7 @@ struct cpuid_policy {
     unsigned vcpu_count;
     uint32_t tsc_khz;             /* the local APIC's timer runs at this rate too */
     bool rdtscp, invpcid, xsaves; /* whether the back end lets a guest run them */
+    struct cpuid_regs pmu;        /* the vendor's leaf for its counters, or zeroes */
 };
 
 /* The guest's state that some answers reflect. */
@@ -24,7 +25,7 @@ struct cpuid_entry {
 /* A leaf's top two bits choose its range: basic, hypervisor, extended or unused. */
 #define CPUID_RANGE_SHIFT  30
 #define CPUID_RANGES       4
-#define CPUID_RANGE_LEAVES 0x22
+#define CPUID_RANGE_LEAVES 0x23
 
 struct cpuid_range {
     uint32_t count;

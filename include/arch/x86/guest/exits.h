@@ -17,6 +17,7 @@ void exit_cpuid(struct vcpu *vcpu);
 void exit_hypercall(struct vcpu *vcpu);
 MUST_CHECK bool exit_msr_read(struct vcpu *vcpu);
 MUST_CHECK bool exit_msr_write(struct vcpu *vcpu);
+MUST_CHECK bool exit_rdpmc(struct vcpu *vcpu);
 MUST_CHECK bool exit_xsetbv(struct vcpu *vcpu);
 MUST_CHECK bool exit_cr8(struct vcpu *vcpu, enum gpr gpr, bool write);
 void exit_port_read(struct vcpu *vcpu, uint16_t port, unsigned size);

@@ -72,6 +72,9 @@ void vlapic_end_of_interrupt(struct vlapic *lapic);
 /* Whether the next EOI can wait: one edge-triggered vector is in service, and none requested. */
 bool vlapic_eoi_can_wait(const struct vlapic *lapic);
 
+/* A counter has overflowed. Intel masks the entry then. Returns whether it asks for an NMI. */
+MUST_CHECK bool vlapic_signal_counters(struct vlapic *lapic, bool mask);
+
 void vlapic_timer_expire(struct vlapic *lapic, uint64_t now);
 
 /* The APIC's owner provides these. */

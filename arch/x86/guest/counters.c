@@ -1,0 +1,87 @@
+#include "arch/x86/guest/counters.h"
+
+#include "arch/x86/guest/state.h"
+#include "core/measure.h"
+#include "core/vm.h"
+
+static void set_gates(struct vpmu *vpmu, uint64_t selector)
+{
+    for (unsigned i = 0; i < vpmu->count; i++)
+        vpmu->pmu->driver->program(vpmu->pmu, vpmu->counters[i].number, selector, 0);
+}
+
+/* The plan moves everyone else off the counters before we set them. They count nothing as yet. */
+static void borrow(struct core *core, struct vpmu *vpmu)
+{
+    const char *refusal = arbiter_admit(&core->pmu.arbiter, &vpmu->client);
+
+    if (refusal)
+        panic(refusal); /* no other owner is ever given a counter that can be lent */
+    measure_replan(core);
+    set_gates(vpmu, SELECT_GUEST_ONLY);
+}
+
+static void give_back(struct core *core, struct vpmu *vpmu)
+{
+    set_gates(vpmu, 0);
+    arbiter_dismiss(&core->pmu.arbiter, &vpmu->client);
+    for (unsigned i = 0; i < core->vcpu_count; i++)
+        if (core->vcpus[i]->vpmu.is_lent)
+            set_gates(&core->vcpus[i]->vpmu, SELECT_GUEST_ONLY);
+    measure_replan(core);
+}
+
+void counters_serve(struct core *core)
+{
+    for (unsigned i = 0; i < core->vcpu_count; i++) {
+        struct vpmu *vpmu = &core->vcpus[i]->vpmu;
+        enum vm_state state = vm_state(core->vcpus[i]->vm);
+
+        if (!vpmu->count || vpmu->is_lent == (state != VM_OFF && state != VM_ENDED))
+            continue;
+        measure_fold(core);
+        vpmu->is_lent = !vpmu->is_lent;
+        (vpmu->is_lent ? borrow : give_back)(core, vpmu);
+    }
+}
+
+bool counters_msr_write(struct vcpu *vcpu, uint32_t msr, uint64_t value)
+{
+    if (!vpmu_msr_write(&vcpu->vpmu, msr, value))
+        return false;
+    if (!vcpu->counting)
+        vcpu->emulated_before = vcpu->ledger.emulated;
+    vcpu->counting = true;
+    return true;
+}
+
+static void deliver_interrupt(struct vcpu *vcpu)
+{
+    if (!vcpu->vpmu.interrupt)
+        return;
+    vcpu->vpmu.interrupt = false;
+    vcpu->life.nmi_pending |=
+        vlapic_signal_counters(&vcpu->lapic, vcpu->core->cpu.vendor == VENDOR_INTEL);
+    vcpu->attention = true;
+}
+
+void counters_load(struct vcpu *vcpu)
+{
+    vcpu->emulated_before = vcpu->ledger.emulated;
+    vpmu_load(&vcpu->vpmu);
+}
+
+void counters_finish_exit(struct vcpu *vcpu)
+{
+    vpmu_finish_exit(&vcpu->vpmu, guest_level(vcpu) ? LEVEL_USER : LEVEL_KERNEL,
+                     vcpu->ledger.emulated - vcpu->emulated_before);
+    vcpu->emulated_before = vcpu->ledger.emulated;
+    vcpu->counting = vpmu_is_counting(&vcpu->vpmu);
+    deliver_interrupt(vcpu);
+}
+
+void counters_unload(struct vcpu *vcpu)
+{
+    vpmu_unload(&vcpu->vpmu);
+    deliver_interrupt(vcpu);
+}

@@ -1,0 +1,58 @@
+/*
+ * The PMU that a vCPU sees: some general counters that the arbiter lends it, gated to the guest.
+ * The guest only ever changes the copies here, from which the real registers are then made.
+ */
+#pragma once
+
+#include "pmu/pmu.h"
+
+struct lent_counter {
+    uint64_t selector; /* as the guest wrote it */
+    int64_t count;     /* it is below 0 for a moment if the next entry's charge is taken out of 0 */
+    unsigned number;   /* of the real counter... */
+    uint64_t running;  /* ...its selector, or 0... */
+    uint64_t last;     /* ...and its value when `count` was brought up to date */
+};
+
+struct vpmu {
+    struct pmu *pmu;
+    unsigned count; /* 0 if the guest has no PMU */
+    struct lent_counter counters[PMU_GENERAL_COUNTERS];
+    uint64_t global_control, status;
+    counter_set rewritten; /* whose real counters no longer overflow at the right time */
+    bool interrupt;        /* is due; whoever delivers it clears this */
+
+    bool is_lent;
+    struct client client;
+    struct claim claims[PMU_GENERAL_COUNTERS];
+};
+
+/* Chooses the counters, and keeps other owners off them. NULL, or why the core cannot lend them. */
+MUST_CHECK const char *vpmu_init(struct vpmu *vpmu, struct pmu *pmu, unsigned count,
+                                 const char *name);
+void vpmu_reset(struct vpmu *vpmu);
+
+/* Leaf 0xa on Intel and 0x80000022 on AMD. */
+struct cpuid_regs vpmu_cpuid(const struct vpmu *vpmu);
+
+/* False means #GP. A write takes effect in vpmu_finish_exit(). */
+MUST_CHECK bool vpmu_msr_read(struct vpmu *vpmu, uint32_t msr, uint64_t *value);
+MUST_CHECK bool vpmu_msr_write(struct vpmu *vpmu, uint32_t msr, uint64_t value);
+MUST_CHECK bool vpmu_rdpmc(struct vpmu *vpmu, uint32_t index, uint64_t *value);
+
+/*
+ * After each exit, while vpmu_is_counting(). It adds the instructions that were emulated, and takes
+ * out what the next entry will be charged.
+ */
+void vpmu_finish_exit(struct vpmu *vpmu, enum level level, uint64_t emulated);
+bool vpmu_is_counting(const struct vpmu *vpmu);
+
+/* Around each run of a vCPU that is counting. */
+void vpmu_load(struct vpmu *vpmu);
+void vpmu_unload(struct vpmu *vpmu);
+
+/* For an NMI's handler. */
+bool vpmu_has_overflowed(const struct vpmu *vpmu);
+
+/* For vpmu_registers.c: brings a counter's count, and its status bit, up to date. */
+void vpmu_absorb(struct vpmu *vpmu, unsigned index);

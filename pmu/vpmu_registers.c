@@ -1,0 +1,156 @@
+/* How a guest sees its PMU: as Intel's version 2 without fixed counters, or as AMD's PerfMonV2. */
+#include "pmu/vpmu.h"
+
+#include "arch/x86/features.h"
+#include "pmu/registers.h"
+
+#define INTEL_VERSION        2
+#define ARCHITECTURAL_EVENTS 7
+
+/* Not AnyThread, which would count the sibling's events. Pin control is taken and dropped. */
+#define INTEL_SELECT_BITS (BITS(31, 22) | BITS(20, 0))
+#define AMD_SELECT_BITS   (SELECT_SIDES | BITS(35, 22) | BITS(20, 0))
+#define PIN_CONTROL       BIT(19)
+
+struct place {
+    enum {
+        NOWHERE,
+        SELECTOR,
+        COUNT,
+        GLOBAL_CONTROL,
+        STATUS,
+        STATUS_CLEAR,
+        STATUS_SET,
+        FIXED_CONTROL
+    } kind;
+    unsigned index;
+};
+
+static bool is_intel(const struct vpmu *vpmu)
+{
+    return vpmu->pmu->cpu.vendor == VENDOR_INTEL;
+}
+
+struct cpuid_regs vpmu_cpuid(const struct vpmu *vpmu)
+{
+    struct cpuid_regs real;
+    uint64_t unlisted;
+
+    if (!vpmu->count)
+        return (struct cpuid_regs){0};
+    if (!is_intel(vpmu))
+        return (struct cpuid_regs){.eax = AMD_PERFMON_V2, .ebx = vpmu->count};
+    real = cpu_leaf(CPUID_LEAF_PMU, 0);
+    unlisted = ~0UL << LESSER(FIELD(real.eax, 31, 24), ARCHITECTURAL_EVENTS);
+    return (struct cpuid_regs){
+        .eax = ARCHITECTURAL_EVENTS << 24 | vpmu->pmu->general_width << 16 | vpmu->count << 8 |
+               INTEL_VERSION,
+        .ebx = (uint32_t)((real.ebx | unlisted) & BITS(ARCHITECTURAL_EVENTS - 1, 0)),
+    };
+}
+
+static struct place intel_place(uint32_t msr, unsigned count)
+{
+    if (msr - MSR_INTEL_SELECT < count)
+        return (struct place){SELECTOR, msr - MSR_INTEL_SELECT};
+    if (msr - MSR_INTEL_COUNT < count)
+        return (struct place){COUNT, msr - MSR_INTEL_COUNT};
+    return (struct place){.kind = msr == MSR_INTEL_GLOBAL_CONTROL  ? GLOBAL_CONTROL
+                                  : msr == MSR_INTEL_STATUS        ? STATUS
+                                  : msr == MSR_INTEL_STATUS_CLEAR  ? STATUS_CLEAR
+                                  : msr == MSR_INTEL_FIXED_CONTROL ? FIXED_CONTROL
+                                                                   : NOWHERE};
+}
+
+static struct place amd_place(uint32_t msr, unsigned count)
+{
+    unsigned legacy = LESSER(count, AMD_LEGACY_COUNTERS);
+
+    if (msr - MSR_AMD_CORE_SELECT < 2 * count)
+        return (struct place){msr % 2 ? COUNT : SELECTOR, (msr - MSR_AMD_CORE_SELECT) / 2};
+    if (msr - MSR_AMD_LEGACY_SELECT < legacy)
+        return (struct place){SELECTOR, msr - MSR_AMD_LEGACY_SELECT};
+    if (msr - MSR_AMD_LEGACY_COUNT < legacy)
+        return (struct place){COUNT, msr - MSR_AMD_LEGACY_COUNT};
+    return (struct place){.kind = msr == MSR_AMD_GLOBAL_CONTROL ? GLOBAL_CONTROL
+                                  : msr == MSR_AMD_STATUS       ? STATUS
+                                  : msr == MSR_AMD_STATUS_CLEAR ? STATUS_CLEAR
+                                  : msr == MSR_AMD_STATUS_SET   ? STATUS_SET
+                                                                : NOWHERE};
+}
+
+/* Also brings up to date what the register shows or is about to lose. */
+static struct place reach(struct vpmu *vpmu, uint32_t msr)
+{
+    struct place place = {NOWHERE, 0};
+
+    if (vpmu->count)
+        place = is_intel(vpmu) ? intel_place(msr, vpmu->count) : amd_place(msr, vpmu->count);
+    if (place.kind == COUNT || place.kind == SELECTOR)
+        vpmu_absorb(vpmu, place.index);
+    for (unsigned i = 0; (place.kind == STATUS || place.kind == STATUS_CLEAR) && i < vpmu->count;
+         i++)
+        vpmu_absorb(vpmu, i);
+    return place;
+}
+
+static uint64_t count_of(const struct vpmu *vpmu, unsigned index)
+{
+    return (uint64_t)vpmu->counters[index].count & pmu_counter_mask(vpmu->pmu, 0);
+}
+
+bool vpmu_msr_read(struct vpmu *vpmu, uint32_t msr, uint64_t *value)
+{
+    struct place place = reach(vpmu, msr);
+
+    *value = place.kind == SELECTOR         ? vpmu->counters[place.index].selector
+             : place.kind == COUNT          ? count_of(vpmu, place.index)
+             : place.kind == GLOBAL_CONTROL ? vpmu->global_control
+             : place.kind == STATUS         ? vpmu->status
+                                            : 0;
+    return place.kind != NOWHERE;
+}
+
+/* Intel faults on reserved bits, and AMD drops them. */
+bool vpmu_msr_write(struct vpmu *vpmu, uint32_t msr, uint64_t value)
+{
+    struct place place = reach(vpmu, msr);
+    struct lent_counter *counter = &vpmu->counters[place.index];
+    uint64_t all = BIT(vpmu->count) - 1;
+
+    switch (place.kind) {
+    case SELECTOR:
+        if (is_intel(vpmu) && value & ~INTEL_SELECT_BITS)
+            return false;
+        counter->selector =
+            value & (is_intel(vpmu) ? INTEL_SELECT_BITS : AMD_SELECT_BITS) & ~PIN_CONTROL;
+        return true;
+    case COUNT:
+        counter->count = (int64_t)((is_intel(vpmu) ? (uint64_t)(int32_t)value : value) &
+                                   pmu_counter_mask(vpmu->pmu, 0));
+        vpmu->rewritten |= BIT(place.index);
+        return true;
+    case GLOBAL_CONTROL:
+        if (is_intel(vpmu) && value & ~all)
+            return false;
+        vpmu->global_control = value & all;
+        return true;
+    case STATUS_CLEAR:
+        vpmu->status &= ~value;
+        return true;
+    case STATUS_SET:
+        vpmu->status |= value & all;
+        return true;
+    default:
+        return place.kind == FIXED_CONTROL && !value;
+    }
+}
+
+bool vpmu_rdpmc(struct vpmu *vpmu, uint32_t index, uint64_t *value)
+{
+    if (index >= vpmu->count)
+        return false;
+    vpmu_absorb(vpmu, index);
+    *value = count_of(vpmu, index);
+    return true;
+}

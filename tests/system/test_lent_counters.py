@@ -1,0 +1,62 @@
+"""`counters = N`: a guest counts for itself, while we go on measuring it and its neighbours."""
+import re
+
+import pytest
+
+import guests
+import harness
+from guests import small
+
+ROUNDS = 3000
+OVERFLOWS = 210
+
+
+@harness.shared
+def lenders(machine):
+    """They share a core, and so the lent counters too."""
+    work = f"pmu own_counts={ROUNDS} overflow={OVERFLOWS}"
+    conf = guests.configuration(small("two", work, counters=2), small("one", work, counters=1),
+                                small("scribbler", "scribble", counters=3), small("none", "pmu"))
+    return harness.boot(machine, conf, *guests.ONLY_FINAL_REPORT).ended_with(harness.CLEAN)
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("vm, count", [("two", 2), ("one", 1)])
+def test_cpuid_shows_what_the_guest_can_use(machine, vm, count):
+    seen = guests.findings(lenders(machine), vm)
+    assert {seen[f"pmu.{key}"] for key in ["shown", "selectors", "counts", "rdpmcs"]} == {count}
+    assert (seen["pmu.ring3"], seen["pmu.ring3_allowed"]) == ("#GP(0)", "ok")
+
+
+@pytest.mark.quick
+def test_a_guest_without_counters_finds_none_beside_one_that_has_them(machine):
+    seen = guests.findings(lenders(machine), "none")
+    assert (seen["pmu.selectors"], seen["pmu.rdpmcs"], seen["pmu.ring3_allowed"]) == (
+        0, 0, "#GP(0)")
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("vm", ["two", "one"])
+def test_a_guest_counts_only_itself_whatever_its_neighbours_write(machine, vm):
+    seen = guests.findings(lenders(machine), vm)
+    assert seen["own_counts.instructions"] == 205 * ROUNDS + 2
+    assert seen["own_counts.branches"] == 101 * ROUNDS
+    assert seen["own_counts.moved_while_stopped"] == seen["own_counts.globally_off"] == 0
+    assert lenders(machine).reports(vm)[-1].exits["PREEMPT"]["count"] > 0
+    assert guests.findings(lenders(machine), "scribbler")["scribble.taken"] > 0
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("vm", ["two", "one"])
+def test_each_overflow_interrupts_its_owner_once(machine, vm):
+    seen = guests.findings(lenders(machine), vm)
+    assert {seen[f"overflow.{key}"] for key in ["interrupts", "flagged", "exact"]} == {OVERFLOWS}
+    assert seen["overflow.masked"] == (OVERFLOWS if machine == harness.BOCHS_INTEL else 0)
+
+
+@pytest.mark.parametrize("faults, counters, cause", [
+    ("", 8, "too few usable general counters"), ("pmu=off", 1, "too few usable general counters")])
+def test_counters_that_cannot_be_lent_are_refused(machine, faults, counters, cause):
+    conf = guests.configuration(small("greedy", "pmu", counters=counters))
+    run = harness.boot(machine, conf, faults=faults).ended_with(harness.BAD_INPUT)
+    assert re.search(f":5: core 0 cannot lend {counters} counter.*{cause}", run.output + run.errors)
