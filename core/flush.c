@@ -14,8 +14,8 @@ static struct flush flush_describe(struct vcpu *vcpu, enum tally_kind kind, uint
     static uint64_t last_id;
 
     return (struct flush){
-        vcpu, kind,      core_here()->number, __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED),
-        site, tsc_read()};
+        .vcpu = vcpu, .kind = kind, .from = core_here()->number, .id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED),
+        .site = site, .scheduled_at = tsc_read(),};
 }
 
 /* Neither vendor can flush less than all of a guest's physical addresses. */
@@ -34,9 +34,10 @@ static void trace_step(const struct flush *flush, enum tally_step step, uint64_t
 static void flush_do(void *argument)
 {
     const struct flush *flush = argument;
-    uint64_t began;
+    uint64_t began = tsc_read();
 
-    trace_step(flush, TALLY_STEP_BEGIN, tsc_read() - flush->scheduled_at);
+    /* This core's TSC may be a little behind that of the one that asked. */
+    trace_step(flush, TALLY_STEP_BEGIN, began - LESSER(began, flush->scheduled_at));
     began = tsc_read();
     backend->flush_tlb(flush->vcpu);
     trace_step(flush, TALLY_STEP_COMPLETE, tsc_read() - began);
@@ -55,7 +56,7 @@ static void flush_mail_do(void *argument)
     struct flush flush = mail->flush;
 
     /* From here on, a new request needs a flush of its own. */
-    __atomic_store_n(&mail->taken, false, __ATOMIC_SEQ_CST);
+    __atomic_store_n(&mail->waiting_id, 0, __ATOMIC_SEQ_CST);
     flush_do(&flush);
 }
 
@@ -66,9 +67,10 @@ NOINLINE void flush_async(struct vm *vm)
     for_each_vcpu (vcpu, vm) {
         struct flush_mail *mail = &vcpu->mail.flush;
         struct flush flush = flush_describe(vcpu, TALLY_KIND_ASYNC, CALL_SITE);
+        uint64_t waiting_id = 0;
 
-        if (__atomic_exchange_n(&mail->taken, true, __ATOMIC_SEQ_CST)) {
-            flush.id = __atomic_load_n(&mail->flush.id, __ATOMIC_RELAXED);
+        if (!__atomic_compare_exchange_n(&mail->waiting_id, &waiting_id, flush.id, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+            flush.id = waiting_id;
             trace_step(&flush, TALLY_STEP_COALESCE, 0);
             continue;
         }

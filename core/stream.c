@@ -3,6 +3,7 @@
 #include "core/measure.h"
 #include "core/memory.h"
 #include "core/sampler.h"
+#include "core/trace.h"
 #include "core/vm.h"
 
 bool stream_wants(const struct stream *stream, const struct vcpu *vcpu)
@@ -33,6 +34,8 @@ static const char *trace_start(struct stream_part *part)
         part->trace.table = (struct table){
             .entries = part->buffer, .capacity = stream->buffer_bytes / sizeof(struct table_entry)};
     }
+    for (unsigned i = 0; i < part->core->vcpu_count; i++)
+        trace_ipis_forget(part->core->vcpus[i]);
     part->core->tracing = part;
     part->core->trace_points = stream->points;
     return NULL;

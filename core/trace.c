@@ -1,6 +1,7 @@
 #include "core/trace.h"
 
 #include "arch/x86/instructions.h"
+#include "core/lib/string.h"
 #include "core/stream.h"
 #include "core/vm.h"
 
@@ -26,6 +27,14 @@ NOINLINE void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_
     trace_log_add(&part->trace, point, tsc, record);
 }
 
+/* The target's TSC may be a little behind the sender's. */
+static uint64_t ticks_since(struct traced_ipi ipi, uint64_t now)
+{
+    uint64_t ticks = (now - ipi.sent_at) & BITS(IPI_TIME_BITS - 1, 0);
+
+    return ticks & BIT(IPI_TIME_BITS - 1) ? 0 : ticks;
+}
+
 static void add_ipi(const struct vcpu *vcpu, enum tally_step step, struct traced_ipi ipi,
                     unsigned target)
 {
@@ -37,15 +46,14 @@ static void add_ipi(const struct vcpu *vcpu, enum tally_step step, struct traced
                   [TALLY_FIELD_VECTOR] = ipi.vector,
                   [TALLY_FIELD_FROM] = ipi.sender,
                   [TALLY_FIELD_TO] = target,
-                  [TALLY_FIELD_TICKS] = step == TALLY_STEP_SEND ? 0 : (uint32_t)now - ipi.sent_at,
+                  [TALLY_FIELD_TICKS] = step == TALLY_STEP_SEND ? 0 : ticks_since(ipi, now),
               }});
 }
 
 /* Those that are sent before the first is taken merge with it, as the interrupts do. */
 void trace_ipi_send(const struct vcpu *sender, struct vcpu *target, uint8_t vector)
 {
-    struct traced_ipi none = {0},
-                      ipi = {(uint32_t)tsc_read(), (uint16_t)sender->index, vector, true};
+    struct traced_ipi none = {0}, ipi = {tsc_read(), sender->index, vector, true};
 
     add_ipi(sender, TALLY_STEP_SEND, ipi, target->index);
     if (traces(target->core, TALLY_POINT_IPI))
@@ -64,12 +72,17 @@ void trace_ipi_deliver(struct vcpu *vcpu, uint8_t vector)
 
 void trace_ipi_ends(struct vcpu *vcpu)
 {
-    for (unsigned class = 0; class < VLAPIC_CLASSES; class ++) {
-        struct traced_ipi *ipi = &vcpu->ipis.in_service[class];
+    for (unsigned level = 0; level < VLAPIC_CLASSES; level++) {
+        struct traced_ipi *ipi = &vcpu->ipis.in_service[level];
 
-        if (ipi->exists && !(vcpu->lapic.classes_in_service & BIT(class))) {
+        if (ipi->exists && !(vcpu->lapic.classes_in_service & BIT(level))) {
             add_ipi(vcpu, TALLY_STEP_EOI, *ipi, vcpu->index);
             ipi->exists = false;
         }
     }
+}
+
+void trace_ipis_forget(struct vcpu *vcpu)
+{
+    memset(&vcpu->ipis, 0, sizeof(vcpu->ipis));
 }

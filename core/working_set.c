@@ -2,18 +2,15 @@
 
 #include "arch/x86/backend.h"
 
-/* Each look walks the whole table, and keeps the line's core from everything else. */
-#define MAX_PAGES (4 * MIB)
-
 bool working_set_start(struct vm *vm, uint64_t page_bytes, struct text *why_not)
 {
     if (!backend->nested_accessed)
         return text_fail(why_not, "this CPU's EPT has no accessed bits");
     if (page_bytes != PAGE_BYTES && page_bytes != LARGE_PAGE_BYTES)
         return text_fail(why_not, "a working set is counted in pages of 4 KiB or 2 MiB");
-    if (vm->config->memory / page_bytes > MAX_PAGES)
+    if (vm->config->memory / page_bytes > TALLY_MAX_WATCHED_PAGES)
         return text_fail(why_not, "pages of 4 KiB are for VMs of up to %lu GiB",
-                         MAX_PAGES * PAGE_BYTES / GIB);
+                         TALLY_MAX_WATCHED_PAGES * PAGE_BYTES / GIB);
     vm->watched = vm->nested;
     vm->watched.root = NULL;
     vm->watched.largest_page = LESSER(page_bytes, vm->nested.largest_page);

@@ -1,5 +1,4 @@
-/* Makes cores forget a VM's translations, after its nested page tables or its state have changed.
- */
+/* Makes cores forget a VM's translations, after its nested tables or its state have changed. */
 #pragma once
 
 #include "core/work.h"
@@ -16,9 +15,9 @@ struct flush {
     uint64_t id, site, scheduled_at;
 };
 
-/* A vCPU's asynchronous flush. Requests that find it `taken` coalesce with it. */
+/* A vCPU's asynchronous flush. Requests that find one waiting coalesce with it. */
 struct flush_mail {
-    bool taken;
+    uint64_t waiting_id; /* 0 if none is */
     struct flush flush;
     struct work work;
 };

@@ -27,3 +27,6 @@ void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
 void trace_ipi_send(const struct vcpu *sender, struct vcpu *target, uint8_t vector);
 void trace_ipi_deliver(struct vcpu *vcpu, uint8_t vector);
 void trace_ipi_ends(struct vcpu *vcpu);
+
+/* Those under way when a trace or a VM ended would be mistaken for the next one's. */
+void trace_ipis_forget(struct vcpu *vcpu);

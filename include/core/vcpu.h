@@ -59,12 +59,12 @@ struct open_exit {
     uint64_t at, rip, target; /* the last is a port, an MSR or an address */
 };
 
+/* One word, so that cores can hand it over atomically. The TSC's low bits last for hours. */
+#define IPI_TIME_BITS 47
+
 struct traced_ipi {
-    uint32_t sent_at; /* the TSC's low half */
-    uint16_t sender;
-    uint8_t vector;
-    bool exists;
-} ALIGNED(8);
+    uint64_t sent_at : IPI_TIME_BITS, sender : 8, vector : 8, exists : 1;
+};
 
 /* Returns the bucket that pays until the next entry, or NULL to end the run. */
 typedef struct bucket *exit_handler(struct vcpu *vcpu);

@@ -10,6 +10,9 @@
 #define TALLY_MAX_CALLERS       63
 #define TALLY_CODE_BYTES        8
 
+/* Of a working set. Each look walks them all, and keeps the line's core from everything else. */
+#define TALLY_MAX_WATCHED_PAGES (1UL << 22)
+
 /* For TALLY_STREAM_OPEN. */
 #define TALLY_STREAM_REGIONS 1 /* only while the VM has a region open */
 #define TALLY_STREAM_CHAINS  2 /* samples carry their callers */

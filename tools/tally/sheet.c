@@ -77,7 +77,7 @@ double reason_mean_ns(const struct tally_info *info, uint64_t tsc, uint64_t exit
 }
 
 /* Welford's method. A long double holds any count exactly. */
-static void series_add(struct series *series, uint64_t value)
+void series_add(struct series *series, uint64_t value)
 {
     long double distance = (long double)value - series->mean;
 

@@ -49,7 +49,7 @@ static const struct tally_reading *read_news(struct stat_job *job)
     const struct tally_reading *news =
         gauge_read(&job->gauge, job->options.per_reason ? TALLY_READ_EXIT_TIMES : 0);
 
-    if (!news)
+    if (!news || !working_sets_look(&job->working_sets, &job->visit))
         return NULL;
     job->from_tsc = job->to_tsc;
     job->to_tsc += reading_elapsed_tsc(news);
@@ -68,6 +68,7 @@ static bool take_news(struct stat_job *job, bool is_last)
         plain_finish(&job->visit.errors);
         empty_output(job);
         job->taken++;
+        working_sets_keep(&job->working_sets);
         if (job->options.json)
             stat_print_json(job, news);
         for (unsigned i = 0; i < job->section_count && !job->options.json; i++)
@@ -80,6 +81,11 @@ static bool print_sections(struct stat_job *job)
 {
     for (unsigned i = 0; i < job->section_count && job->sections[i].sheet.runs; i++)
         (job->options.separator ? stat_print_csv : stat_print_table)(job, &job->sections[i]);
+    if (job->options.separator)
+        stat_print_csv_working_sets(job);
+    if (stat_prints_tables(job))
+        working_sets_print(&job->working_sets, job->visit.info, job->out);
+    working_sets_forget(&job->working_sets);
     stat_make_sections(job);
     return flush_output(job);
 }
@@ -108,7 +114,7 @@ static bool count_run(struct stat_job *job)
     bool restarts = job->run > 1 || (job->options.runs && visit->target.port);
     enum visit_wake wake;
 
-    if (!gauge_start(&job->gauge) || !(restarts ? visit_restart(visit) : visit_start(visit)))
+    if (!working_sets_look(&job->working_sets, visit) || !gauge_start(&job->gauge) || !(restarts ? visit_restart(visit) : visit_start(visit)))
         return false;
     wake = follow_run(job);
     if (wake == VISIT_FAILED || wake == VISIT_TIME || !gauge_stop(&job->gauge))

@@ -3,6 +3,7 @@
 
 #include "gauge.h"
 #include "sheet.h"
+#include "working_set.h"
 
 #define PERCENTILE_COUNT 4
 
@@ -25,6 +26,7 @@ struct stat_job {
     struct stat_options options;
     FILE *out;
     struct gauge gauge;
+    struct working_sets working_sets;
     unsigned run;              /* from 1 */
     unsigned taken;            /* runs or intervals */
     uint64_t from_tsc, to_tsc; /* of the interval being shown, since counting began */
@@ -85,6 +87,7 @@ void stat_make_sections(struct stat_job *job);
 /* stat_table.c, stat_csv.c and stat_json.c */
 void stat_print_table(const struct stat_job *job, const struct section *section);
 void stat_print_csv(const struct stat_job *job, const struct section *section);
+void stat_print_csv_working_sets(const struct stat_job *job);
 void stat_print_json(const struct stat_job *job, const struct tally_reading *reading);
 
 /* stat_notes.c: what a reader must know to trust the numbers. */

@@ -155,3 +155,20 @@ void stat_print_csv(const struct stat_job *job, const struct section *section)
     for (unsigned i = 0; i < count; i++)
         print_reason(job, section, order[i]);
 }
+
+void stat_print_csv_working_sets(const struct stat_job *job)
+{
+    static struct section section = {.sheet.runs = 1};
+
+    for (unsigned vm = 0; vm < job->visit.info->vm_count; vm++) {
+        struct text name = {0};
+        struct row row = {.unit = "B", .name = name.chars};
+
+        text_clear(&section.label);
+        text_add(&section.label, "%s", job->visit.info->vms[vm].name);
+        text_add(&name, "working-set/%s", section.label.chars);
+        row.figure.series = job->working_sets.vms[vm].series;
+        if (row.figure.series.runs)
+            print_row(job, &section, &row);
+    }
+}

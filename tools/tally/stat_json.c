@@ -111,8 +111,13 @@ static void add_settings(json_t *row, const struct stat_job *job)
     json_object_set_new(row, "regions", json_boolean(stat_uses_regions(job)));
 }
 
-static void add_vm_settings(json_t *row, const struct tally_vm *vm)
+static void add_vm_settings(json_t *row, const struct stat_job *job, unsigned index)
 {
+    const struct tally_vm *vm = &job->visit.info->vms[index];
+    const struct working_set *set = &job->working_sets.vms[index];
+
+    if (job->working_sets.wanted)
+        json_object_set_new(row, "working_set", number(set->page_bytes, set->bytes));
     json_object_set_new(row, "memory", number(true, vm->memory));
     json_object_set_new(row, "telemetry", json_boolean(vm->telemetry));
 }
@@ -129,7 +134,7 @@ static void print_row(const struct stat_job *job, const struct place *place, uns
         add_activity(row, job, place);
         add_settings(row, job);
         if (place->vcpu)
-            add_vm_settings(row, &job->visit.info->vms[place->vcpu->vm]);
+            add_vm_settings(row, job, place->vcpu->vm);
         json_dumpf(row, job->out, JSON_FLAGS);
         fputc('\n', job->out);
     }

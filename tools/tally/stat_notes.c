@@ -45,6 +45,10 @@ static void note_method(const struct stat_job *job)
     if (job->gauge.info->multiplexed)
         note(job, "Events took turns on the counters. Counts with a coverage under 100%% are %s.",
              job->options.raw ? "incomplete" : "scaled up");
+    if (job->working_sets.wanted)
+        note(job, "Watching a working set adds nested page walks to GUEST's cycles and misses.");
+    if (job->working_sets.wanted && stat_uses_regions(job))
+        note(job, "The working set also covers the time outside regions, such as a guest's boot.");
     if (stat_uses_regions(job) && !job->has_activity)
         note(job, "No region was open, so nothing was counted.");
 }

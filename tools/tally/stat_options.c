@@ -110,6 +110,7 @@ void stat_parse(struct stat_job *job, int argc, char **argv)
         .text = usage,
         .groups = {{"Counting", count_specs, ARRAY_SIZE(count_specs), take_count_option, options},
                    choice_options(&job->visit.choice),
+working_set_options(&job->working_sets),
                    {"Output", output_specs, ARRAY_SIZE(output_specs), take_output_option, options}},
     };
 

@@ -36,6 +36,7 @@ struct top {
     uint64_t delay_ms;
     unsigned iterations, shown;
     struct gauge gauge;
+    struct working_sets working_sets;
     SCREEN *screen; /* NULL for plain text */
     char *frame;
     int first_line;
@@ -86,7 +87,8 @@ static void draw(struct top *top)
     erase();
     for (int row = -top->first_line; *line && row < LINES - 1; row++) {
         int length = (int)strcspn(line, "\n");
-        bool is_heading = memmem(line, (size_t)length, "EXITS/s", strlen("EXITS/s"));
+        bool is_heading = memmem(line, (size_t)length, "EXITS/s", strlen("EXITS/s")) ||
+ strncmp(line, WORKING_SET_HEADING, strlen(WORKING_SET_HEADING)) == 0;
 
         attrset(is_heading ? A_REVERSE : A_NORMAL);
         if (row >= 0)
@@ -120,12 +122,14 @@ static bool make_frame(struct top *top)
     size_t size;
     FILE *out;
 
-    if (!news)
+    if (!news || !working_sets_look(&top->working_sets, visit))
         return false;
+    working_sets_forget(&top->working_sets);
+    working_sets_keep(&top->working_sets);
     free(top->frame);
     out = open_memstream(&top->frame, &size);
     need_memory(out);
-    top_print_frame(out, visit, top->gauge.info->events, news);
+    top_print_frame(out, visit, top->gauge.info->events, news, &top->working_sets);
     need_memory(fclose(out) == 0);
     top->shown++;
     return top->screen || (printf("%s\n", top->frame) > 0 && fflush(stdout) == 0) ||
@@ -160,7 +164,7 @@ static int top_main(int argc, char **argv)
     struct target_usage groups = {
         .text = usage,
         .groups = {{"Pictures", specs, ARRAY_SIZE(specs), take_option, &top},
-                   choice_options(&visit->choice)},
+                   choice_options(&visit->choice), working_set_options(&top.working_sets)},
     };
 
     target_parse(&visit->target, argc, argv, &groups);
@@ -169,7 +173,7 @@ static int top_main(int argc, char **argv)
     visit->before_message = leave_screen;
     if (visit_open(visit) &&
         gauge_open(&top.gauge, visit, NULL, visit->choice.regions ? TALLY_SET_REGIONS : 0) &&
-        gauge_start(&top.gauge) && visit_start(visit)) {
+        working_sets_look(&top.working_sets, visit) && gauge_start(&top.gauge) && visit_start(visit)) {
         enter_screen(&top);
         watch(&top);
     }

@@ -152,13 +152,14 @@ static void print_notes(const struct frame *frame)
 }
 
 void top_print_frame(FILE *out, const struct visit *visit, const struct tally_events *events,
-                     const struct tally_reading *news)
+                     const struct tally_reading *news, const struct working_sets *working_sets)
 {
     struct frame frame = {out, visit, events, news,
                           ticks_to_ns(visit->info, (double)reading_elapsed_tsc(news)) / 1e9};
 
     fprintf(out, "%s, over the last %.2f s\n", visit->info->brand, frame.seconds);
     print_vms(&frame);
+    working_sets_print(working_sets, visit->info, out);
     print_reasons(&frame);
     print_cores(&frame);
     print_notes(&frame);

@@ -1,5 +1,4 @@
-/* The guest's own TLB flushes, which exit only while they are traced. Each empties its whole TLB.
- */
+/* The guest's own TLB flushes. They exit only while traced, and then empty its whole TLB. */
 #include "arch/x86/guest/exits.h"
 
 #include "arch/x86/guest/state.h"

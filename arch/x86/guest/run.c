@@ -42,6 +42,7 @@ void guest_power_on(struct vcpu *vcpu)
         .mtrr_default = MTRR_DEFAULT_AT_START,
     };
     vcpu->mail.requests = 0;
+    trace_ipis_forget(vcpu);
     vcpu->open_bucket = &vcpu->ledger.exits[TALLY_EXIT_START];
     vlapic_power_on(&vcpu->lapic, vcpu->index, clock_ticks_for_us(SHORTEST_TIMER_PERIOD_US));
 }

@@ -284,8 +284,11 @@ void vmx_run(struct vcpu *vcpu)
 
     vmcs_select(vcpu);
     vcpu->exit_handler = handle_exit;
-    if (nested_pointer != vcpu->nested_pointer)
+    if (nested_pointer != vcpu->nested_pointer) {
+        /* A freed table may have had this root, and the flush that was asked for may come late. */
+        backend->flush_tlb(vcpu);
         vmcs_write(VMCS_EPT_POINTER, vcpu->nested_pointer = nested_pointer);
+    }
     if (gates.host != vcpu->gates.host || gates.guest != vcpu->gates.guest)
         load_gates(vcpu, gates);
     vmx_loop(vcpu, prepare_entry(vcpu));
