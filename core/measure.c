@@ -15,8 +15,9 @@
 /* The narrowest counter that we use, of 40 bits, takes longer than this to wrap. */
 #define FOLD_US 20000000
 
-/* How long events that take turns keep their counters. */
-#define TURN_US 4000
+/* How long events that take turns keep their counters. Nobody asked for the report's turns. */
+#define TURN_US        4000
+#define REPORT_TURN_US 50000
 
 #define OBSERVING_POINTS                                                                           \
     (BIT(TALLY_POINT_EXIT) | BIT(TALLY_POINT_EXCEPTION) | BIT(TALLY_POINT_GUEST_TLB) |             \
@@ -35,7 +36,9 @@ void measure_replan(struct core *core)
     struct meter *meter = &core->pmu.meter;
     struct plan plan;
 
-    core->rotate_at = arbiter_plan(&core->pmu.arbiter, &plan) ? clock_after_us(TURN_US) : NEVER;
+    core->rotate_at = arbiter_plan(&core->pmu.arbiter, &plan) ? clock_after_us(TURN_US)
+                      : core->pmu.arbiter.report_is_rotating  ? clock_after_us(REPORT_TURN_US)
+                                                              : NEVER;
     pmu_apply(&core->pmu, &plan);
     memcpy(core->first_reading.events, meter->last.events, sizeof(meter->last.events));
     if (core->probe && plan.metered_count) {

@@ -169,6 +169,23 @@ static unsigned offer_groups(struct arbiter *arbiter, struct plan *plan, unsigne
     return number;
 }
 
+/* In its own order. If it rotates, the last event that fits shares its counter with the rest. */
+static void offer_report(struct arbiter *arbiter, struct plan *plan)
+{
+    struct claim *claims = arbiter->report.claims;
+    struct plan trial = *plan;
+    unsigned fitting = 0, wanted = arbiter->report_rotates;
+
+    while (fitting < wanted && plan_add_all(&trial, &claims[fitting], 1))
+        fitting++;
+    arbiter->report_is_rotating = fitting > 1 && fitting < wanted;
+    for (unsigned i = 0; i < arbiter->report.claim_count; i++) {
+        if (arbiter->report_is_rotating && i == fitting - 1)
+            offer(plan, &claims[i + arbiter->report_turn++ % (wanted - i)], 1);
+        offer(plan, &claims[i], 1);
+    }
+}
+
 bool arbiter_plan(struct arbiter *arbiter, struct plan *plan)
 {
     unsigned groups;
@@ -181,7 +198,6 @@ bool arbiter_plan(struct arbiter *arbiter, struct plan *plan)
     groups = offer_groups(arbiter, plan, arbiter->turn, UINT32_MAX);
     offer_groups(arbiter, plan, 0, arbiter->turn);
     arbiter->turn = arbiter->turn + 1 < groups ? arbiter->turn + 1 : 0;
-    for (unsigned i = 0; i < arbiter->report.claim_count; i++)
-        offer(plan, &arbiter->report.claims[i], 1);
+    offer_report(arbiter, plan);
     return groups > 0;
 }

@@ -22,12 +22,15 @@ struct client {
 struct arbiter {
     struct client *clients; /* oldest first */
     struct client report;
-    unsigned turn;
+    unsigned turn, report_turn;
+    unsigned report_rotates; /* so many of its events take turns rather than go uncounted */
+    bool report_is_rotating;
 };
 
 /* NULL, or why the client cannot be served. Nobody loses by it, unless it evicts. */
 MUST_CHECK const char *arbiter_admit(struct arbiter *arbiter, struct client *client);
 void arbiter_dismiss(struct arbiter *arbiter, struct client *client);
 
-/* The plan for the next turn, which also sets each claim's `withheld`. True if turns are needed. */
+/* The plan for the next turn, which also sets each claim's `withheld`. True if clients need turns.
+ */
 bool arbiter_plan(struct arbiter *arbiter, struct plan *plan);

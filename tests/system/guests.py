@@ -1,6 +1,7 @@
 """The guests of tests/guests/ and Debian's Linux, as arguments for `tally run`."""
 import functools
 import json
+import re
 import struct
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ from report import EXACT_EVENTS
 
 FOLDER = harness.BUILD / "guests"
 COUNTED = FOLDER / "counted.bin"
+PERF = "/usr/bin/perf"
 ONLY_FINAL_REPORT = ("--set", "interval=0")
 
 file_of = functools.cache(harness.scratch_file)
@@ -80,15 +82,24 @@ def initramfs(files):
     """An archive of programs, from their names and contents."""
     with tempfile.TemporaryDirectory() as root:
         for name, contents in files.items():
+            Path(root, name).parent.mkdir(parents=True, exist_ok=True)
             Path(root, name).write_bytes(contents)
             Path(root, name).chmod(0o755)
+        names = sorted(str(path.relative_to(root)) for path in Path(root).rglob("*"))
         archive = subprocess.run(["cpio", "--create", "--format=newc", "--reproducible", "--quiet"],
-                                 input="\n".join(files).encode(), cwd=root, check=True,
+                                 input="\n".join(names).encode(), cwd=root, check=True,
                                  stdout=subprocess.PIPE)
     return harness.scratch_file(archive.stdout)
 
 
-def shell_initramfs(script):
+def perf_files():
+    """Debian's perf with its libraries, and a program for it to measure."""
+    libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", PERF], text=True))
+    return {"bin/own_loop": (FOLDER / "linux" / "own_loop").read_bytes(),
+            **{name[1:]: Path(name).read_bytes() for name in [PERF, *libraries]}}
+
+
+def shell_initramfs(script, files=()):
     """Runs a busybox script, and then powers off."""
     init = f"""#!/busybox sh
 /busybox mkdir -p /bin /proc /sys
@@ -100,7 +111,8 @@ dmesg -n 1
 stty sane # waits until the console has sent everything
 poweroff -f
 """
-    return initramfs({"init": init.encode(), "busybox": harness.fetch("busybox").read_bytes()})
+    return initramfs({"init": init.encode(), "busybox": harness.fetch("busybox").read_bytes(),
+                      **dict(files)})
 
 
 def linux(initrd, append="console=ttyS0 cryptomgr.notests", kernel="kernel-cloud"):

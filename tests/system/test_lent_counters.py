@@ -5,10 +5,12 @@ import pytest
 
 import guests
 import harness
-from guests import small
+import report
+from guests import Counted, small
 
 ROUNDS = 3000
 OVERFLOWS = 210
+KNOWN = Counted(work=100_000, cpuid=5000, long_stretch=100, timer=37, ring3=139)
 
 
 @harness.shared
@@ -16,7 +18,8 @@ def lenders(machine):
     """They share a core, and so the lent counters too."""
     work = f"pmu own_counts={ROUNDS} overflow={OVERFLOWS}"
     conf = guests.configuration(small("two", work, counters=2), small("one", work, counters=1),
-                                small("scribbler", "scribble", counters=3), small("none", "pmu"))
+                                small("scribbler", "scribble", counters=2), small("none", "pmu"),
+                                guests.section("known", KNOWN.args))
     return harness.boot(machine, conf, *guests.ONLY_FINAL_REPORT).ended_with(harness.CLEAN)
 
 
@@ -52,6 +55,22 @@ def test_each_overflow_interrupts_its_owner_once(machine, vm):
     seen = guests.findings(lenders(machine), vm)
     assert {seen[f"overflow.{key}"] for key in ["interrupts", "flagged", "exact"]} == {OVERFLOWS}
     assert seen["overflow.masked"] == (OVERFLOWS if machine == harness.BOCHS_INTEL else 0)
+
+
+@pytest.mark.quick
+def test_the_report_on_a_neighbour_stays_exact(machine):
+    KNOWN.check(lenders(machine).reports("known")[-1])
+
+
+def test_the_report_on_a_guest_that_is_alone_multiplexes_what_does_not_fit(machine):
+    known = Counted(work=10_000_000)
+    conf = guests.configuration(guests.section("guest", known.args, counters=2))
+    final = harness.boot(machine, conf, "--deterministic", *guests.ONLY_FINAL_REPORT).final
+    counts = final.counts("GUEST")
+    assert set(counts) == set(report.EVENTS)
+    assert set(final.names("COVERAGE")) == {"stores", "cache_misses", "tlb_misses"}
+    assert all(counts[event] == known.truth[event] for event in ["instructions", "loads"])
+    assert counts["stores"] == pytest.approx(known.truth["stores"], rel=0.03)
 
 
 @pytest.mark.parametrize("faults, counters, cause", [

@@ -41,6 +41,9 @@ void counters_serve(struct core *core)
             continue;
         measure_fold(core);
         vpmu->is_lent = !vpmu->is_lent;
+        /* A neighbour's exact counts must not become estimates for this VM's sake. */
+        core->pmu.arbiter.report_rotates =
+            vpmu->is_lent && core->vcpu_count == 1 ? REPORTED_EVENTS : 0;
         (vpmu->is_lent ? borrow : give_back)(core, vpmu);
     }
 }
