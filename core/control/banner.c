@@ -3,10 +3,12 @@
 
 #include "arch/x86/backend.h"
 #include "arch/x86/features.h"
+#include "arch/x86/instructions.h"
 #include "core/control/control.h"
 #include "core/lib/string.h"
 #include "core/measure.h"
 #include "core/vm.h"
+#include "drivers/clock.h"
 #include "drivers/lapic.h"
 #include "drivers/uart.h"
 #include "telemetry/line.h"
@@ -68,6 +70,28 @@ static void say_topology(const struct core *core)
              number_of(core, offsetof(struct cpu_place, physical_core)),
              number_of(core, offsetof(struct cpu_place, last_cache)), core->node, type ? ", " : "",
              type ? type : "");
+}
+
+static void read_clock(void *reading)
+{
+    __asm__ volatile("lfence" ::: "memory"); /* or it might be read before its turn */
+    *(uint64_t *)reading = tsc_read();
+}
+
+/* Guests read the cores' own TSCs, and are told that these agree. */
+static void check_clock(struct core *core)
+{
+    uint64_t before, theirs, after;
+
+    read_clock(&before);
+    work_call(core, read_clock, &theirs);
+    read_clock(&after);
+    if (theirs < before || theirs > after)
+        line_say("warning: core %u's TSC is at least %lu us %s core 0's: a guest's time will jump "
+                 "between such cores",
+                 core->number,
+                 clock_ticks_to_us(theirs < before ? before - theirs : theirs - after),
+                 theirs < before ? "behind" : "ahead of");
 }
 
 static void describe_event(const struct core *core, enum default_event event, struct text *line)
@@ -156,13 +180,15 @@ static void say_vm(const struct vm *vm)
 
 void banner_send(const struct machine *machine)
 {
-    const struct core *core;
+    struct core *core;
     const struct vm *vm;
 
     say_headline();
     say_machine(machine);
-    for_each_core (core)
+    for_each_core (core) {
         say_topology(core);
+        check_clock(core);
+    }
     for (unsigned item = 0; item < PMU_COUNTERS + REPORTED_EVENTS; item++)
         say_item(item);
     for_each_vm (vm)

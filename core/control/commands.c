@@ -23,16 +23,27 @@ static void refuse(const struct vm *vm, struct request *request, const char *why
     request->failed = true;
 }
 
+/* As tally.conf takes them: 0-3,8. */
+static void describe_cores(const struct config_vm *config, struct text *line)
+{
+    for (unsigned first = 0, last; first < config->vcpu_count; first = last + 1) {
+        last = first;
+        while (last + 1 < config->vcpu_count && config->cores[last + 1] == config->cores[last] + 1)
+            last++;
+        text_add(line, "%s%u", first ? "," : "", config->cores[first]);
+        if (last > first)
+            text_add(line, "-%u", config->cores[last]);
+    }
+}
+
 static void vm_list(struct vm *vm, struct request *request)
 {
-    const struct vcpu *vcpu;
     struct text line = {0};
 
     (void)request;
     supervisor_describe(vm, &line);
-    text_add(&line, "; %lu MiB; core%s", vm->config->memory / MIB, plural(vm->vcpu_count));
-    for_each_vcpu (vcpu, vm)
-        text_add(&line, "%s%u", vcpu->index ? "," : " ", vcpu->core->number);
+    text_add(&line, "; %lu MiB; core%s ", vm->config->memory / MIB, plural(vm->vcpu_count));
+    describe_cores(vm->config, &line);
     line_say("vm %s: %s", vm->config->name, line.chars);
 }
 
@@ -49,7 +60,7 @@ static void vm_do_start(struct vm *vm, struct request *request)
 
 static void vm_do_stop(struct vm *vm, struct request *request)
 {
-    if (vm_state(vm) == VM_OFF)
+    if (vm_state(vm) == VM_OFF && !supervisor_will_start(vm))
         refuse(vm, request, "is not running");
     supervisor_stop(vm);
 }

@@ -9,12 +9,13 @@
 
 /* An unfinished line, such as a prompt, goes out when the guest has been silent for this long. */
 #define PROMPT_DELAY_US 250000
+#define PROMPT_LOOKS    8 /* the fewest that can add up to it */
 
 static struct watch {
     uint64_t announced_starts;
     unsigned logged_refusals;
     uint32_t console_seen;
-    uint64_t console_quiet_at;
+    uint64_t console_seen_at, console_silence;
 
     uint64_t report_number, skipped_reports, report_at;
     bool report_wanted;
@@ -261,31 +262,41 @@ bool supervisor_watch(uint64_t now)
     return busy;
 }
 
-/* A guest that is waiting for its core may be in the middle of a word. */
-static bool has_fallen_silent(const struct vm *vm, const struct watch *watch, uint64_t now)
+static bool is_waiting_for_a_core(const struct vm *vm)
 {
     const struct vcpu *vcpu;
 
-    if (vm_state(vm) != VM_RUNNING)
-        return true;
     for_each_vcpu (vcpu, vm)
         if (__atomic_load_n(&vcpu->waiting_since, __ATOMIC_RELAXED))
-            return false;
-    return now >= watch->console_quiet_at;
+            return true;
+    return false;
+}
+
+/*
+ * A guest that is waiting for its core may be in the middle of a word, so that time is no silence.
+ * Nor is most of a long gap between two looks, in which it may not have run at all.
+ */
+static bool has_fallen_silent(const struct vm *vm, struct watch *watch, uint64_t now)
+{
+    uint32_t written = __atomic_load_n(&vm->console_output.written, __ATOMIC_ACQUIRE);
+    uint64_t delay = clock_ticks_for_us(PROMPT_DELAY_US);
+
+    if (written != watch->console_seen)
+        watch->console_silence = 0;
+    else if (!is_waiting_for_a_core(vm))
+        watch->console_silence += LESSER(now - watch->console_seen_at, delay / PROMPT_LOOKS);
+    watch->console_seen = written;
+    watch->console_seen_at = now;
+    return watch->console_silence >= delay || vm_state(vm) != VM_RUNNING;
 }
 
 static bool feed_console(struct vm *vm, struct watch *watch, uint64_t now)
 {
-    uint32_t written = __atomic_load_n(&vm->console_output.written, __ATOMIC_ACQUIRE);
     bool attached = console_attached() == vm;
 
     if (!ring_used(&vm->console_output))
         return false;
     announce_start(vm, watch);
-    if (written != watch->console_seen) {
-        watch->console_seen = written;
-        watch->console_quiet_at = now + clock_ticks_for_us(PROMPT_DELAY_US);
-    }
     return guest_text_send(&vm->console_output, vm->config->name,
                            attached || has_fallen_silent(vm, watch, now), attached);
 }

@@ -332,6 +332,25 @@ def test_ctrl_c_goes_to_an_attached_guest_and_otherwise_interrupts(desk, termina
     assert termios.tcgetattr(device) == before
 
 
+@pytest.mark.parametrize("ending, wanted", [
+    ("stop('finished: x')", 0),
+    ("stop('failed: x')", 1),
+    ("say('tally: panic: oops', 'tally: backtrace: 0x10')", 3),
+    ("sys.exit()", 3),
+    ("say('tally: rebooting'); sys.exit()", 0),
+    (f"os.kill(os.getppid(), 15); expect({STOP}); stop('stopped: on request')", 143),
+], ids=["finished", "failed", "panic", "emulator-gone", "reboot", "terminated"])
+def test_every_ending_restores_the_terminal(desk, terminal, ending, wanted):
+    keyboard, device = terminal
+    before = termios.tcgetattr(device)
+    process = desk.play(f"start(); expect(b'x'); {ending}", stdin=device)
+    read_until(process, b"started\n")
+    assert termios.tcgetattr(device) != before
+    os.write(keyboard, b"x")
+    assert finish(process)[0] == wanted
+    assert termios.tcgetattr(device) == before
+
+
 def test_a_fatal_signal_restores_the_terminal(desk, terminal):
     before = termios.tcgetattr(terminal[1])
     process = desk.play("start()", stdin=terminal[1])

@@ -33,16 +33,21 @@ def use_vms(session, said):
 def talk(machine):
     said = types.SimpleNamespace(image=harness.scratch_file(IMAGE))
     conf = guests.configuration(
-        small("spinner", "spin", cores=1), small("sleeper", "halt"), small("listener", "echo halt"),
+        small("spinner", "spin", cores=2), small("sleeper", "halt"), small("listener", "echo halt"),
         small("writer", "disk halt", disk=said.image),
+        small("wide", "halt", cores="0-1", autostart="no"),
         small("relic", "legacy ports ports msr=1234 msr=1234 halt"))
-    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT, "--host-cores", 3) as session:
-        session.await_all("echo.ready", "disk.wrote", "legacy.year", "spinner started")
+    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT) as session:
+        session.await_all("echo.ready", "disk.wrote", "refused a write", "spinner started")
         said.help = session.command("help", "whole machine")
         said.unknown = session.command("vm explode\rvm stop\rvm stop nobody", "no vm.*\n")
         said.edited = session.command("junk\x15  VM\tlisp\x7ft\x1b[A  Sleeper ", LISTED)
+        said.misfits = session.command("vm start relic\rvm resume relic\rvm stop wide\rvm nmi wide\r"
+                                       "report wide\rvm regs wide\rvm list wide", LISTED)
+        session.command("vm start wide", "wide started")
+        said.unstarted = session.command("vm regs wide", "vCPU 1: .*\n")
         use_vms(session, said)
-        said.mpstat = session.command("mpstat", "core 2: elapsed.*\n")
+        said.mpstat = session.command("mpstat", "core 2: vm spinner.*\n")
         session.command("report spinner", "STATE.*\n")
         session.command("vm pause spinner\rreset\rreport spinner", "STATE.*\n")
         said.final_list = session.command("vm list", LISTED)
@@ -63,6 +68,12 @@ def test_mistakes_are_explained(machine):
         "there is no vm nobody; `vm list` shows them"]
 
 
+def test_a_command_that_does_not_fit_the_vms_state_is_refused(machine):
+    assert re.findall("tally: vm (.*)", talk(machine).misfits) == [
+        "relic is already running", "relic is not paused", *2 * ["wide is not running"],
+        *2 * ["wide has not run yet"], "wide: not started; 2 MiB; cores 0-1"]
+
+
 def test_a_command_can_be_edited_and_typed_in_any_case(machine):
     assert re.findall("tally: vm (.*)", talk(machine).edited) == ["sleeper: running; 2 MiB; core 0"]
 
@@ -70,7 +81,7 @@ def test_a_command_can_be_edited_and_typed_in_any_case(machine):
 def test_a_paused_guest_runs_no_instruction_until_it_is_resumed(machine):
     said = talk(machine)
     first, second, resumed, _ = said.run.reports("spinner")
-    assert "vm spinner: paused; 2 MiB; core 1" in said.paused_list
+    assert "vm spinner: paused; 2 MiB; core 2" in said.paused_list
     assert (first.state, resumed.state) == ("paused", "running")
     assert first.counts("GUEST") == second.counts("GUEST")
     assert resumed.counts("GUEST")["instructions"] > second.counts("GUEST")["instructions"]
@@ -92,6 +103,10 @@ def test_reset_starts_the_totals_again(machine):
 def test_regs_shows_a_guest_that_is_running_on_another_core(machine):
     assert re.search("64-bit code at level 0", talk(machine).regs)
     assert re.search("code=ebfe", talk(machine).regs)  # a jump to itself
+
+
+def test_regs_shows_no_registers_for_a_vcpu_that_has_not_begun(machine):
+    assert "vm wide: vCPU 1: waiting to be started" in talk(machine).unstarted
 
 
 def test_an_nmi_wakes_a_guest_that_halted_with_interrupts_off(machine):
@@ -125,17 +140,41 @@ def test_an_unknown_port_or_msr_is_logged_once(machine):
     assert len(logged) == len(set(logged))
 
 
+def read_mpstat(text):
+    """Each core's seconds by column, once both they and the percentages are seen to add up."""
+    cores = []
+    for elapsed, rest in re.findall(r"core \d+: elapsed ([\d.]+)s(.*)", text):
+        columns = re.findall(r", ([a-z-]+) ([\d.]+)s ([\d.]+)%", rest)
+        cores.append({name: float(seconds) for name, seconds, _ in columns})
+        assert {"hypervisor", "interrupt", "idle"} < set(cores[-1])
+        assert sum(cores[-1].values()) == pytest.approx(float(elapsed), rel=0.01)
+        assert sum(float(share) for _, _, share in columns) == pytest.approx(100, rel=0.01)
+    return cores
+
+
 def test_mpstats_columns_add_up_to_the_elapsed_time(machine):
-    cores = [{name: float(seconds) for name, seconds in re.findall(r"([a-z-]+) ([\d.]+)s", line)}
-             for line in re.findall("core .: (elapsed.*)", talk(machine).mpstat)]
+    cores = read_mpstat(talk(machine).mpstat)
     assert len(cores) == 3
-    for times in cores:
-        elapsed = times.pop("elapsed")
-        assert {"hypervisor", "interrupt", "idle"} < set(times)
-        assert sum(times.values()) == pytest.approx(elapsed, rel=0.01)
-    quiet, busy = (times.get("guest", times.get("guest-kernel")) for times in cores[:2])
-    assert busy > quiet > 0
-    assert len(re.findall(r"vCPU 0, waited [\d.]+s", talk(machine).mpstat)) == 5
+    quiet, busy = (times.get("guest", times.get("guest-kernel")) for times in cores[1:])
+    assert busy > quiet == 0
+    assert len(re.findall(r"vCPU ., waited [\d.]+s", talk(machine).mpstat)) == 7
+
+
+def test_mpstat_merges_user_and_kernel_time_only_if_no_counter_is_free(machine):
+    # The report takes all six of AMD's, and leaves Intel's reference cycles.
+    merged = machine == harness.QEMU_AMD
+    assert ("guest" in read_mpstat(talk(machine).mpstat)[1]) == merged
+
+
+def test_mpstat_tells_user_time_from_kernel_time(machine):
+    conf = guests.configuration(small("kernel", "spin"), small("user", "spin_in_ring3", cores=1))
+    with harness.session(machine, conf, "--set", "telemetry=off", "--set", "interval=200ms") as session:
+        session.expect("user: telem.0>STATE")
+        session.command("reset", "again from 0")
+        session.expect("(?s)(user: telem..>STATE.*){2}")
+        kernel, user = read_mpstat(session.command("mpstat", "core 1: elapsed.*\n"))
+    assert kernel["guest-kernel"] > 0 == kernel["guest-user"]
+    assert user["guest-user"] > 20 * user["guest-kernel"]
 
 
 def test_reboot_resets_the_machine(machine):

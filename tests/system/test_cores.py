@@ -1,13 +1,17 @@
 """Many cores: their numbering, guests that span them, and what guests do to each other."""
 import re
+from pathlib import Path
 
 import pytest
 
 import guests
 import harness
 from guests import small
+from report import EXACT_EVENTS
 
 only_on_qemu = pytest.mark.machines(harness.QEMU_AMD)
+
+NOISY = Path(__file__).parents[2] / "docs" / "noisy.conf"
 
 # Two sockets of three cores with two threads, and a NUMA node for each socket.
 SERVER = "smp=sockets=2,cores=3,threads=2 cpu=topoext=on " + " ".join(
@@ -61,18 +65,18 @@ def test_each_type_of_hybrid_core_gets_its_own_events(machine):
 
 
 def test_a_noisy_neighbour_costs_misses_and_cycles_but_no_instructions(machine):
-    conf = guests.configuration(small("victim", "reread=100", "4M"),
-                                small("hog", "stream", "18M", cores=1, autostart="no"),
-                                small("keeper", "halt", cores=1))
-    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT) as session:
-        session.expect("victim: telem.0>STATE")
-        session.command("vm start hog", "hog started")
-        session.command("vm start victim", "victim: telem.1>STATE")
-        run = session.stop_guest("--all")
-    alone, disturbed = (final.counts("GUEST") for final in run.reports("victim"))
-    assert disturbed["instructions"] == alone["instructions"]
-    assert disturbed["cache_misses"] > 2 * alone["cache_misses"]
-    assert disturbed["cycles"] > alone["cycles"]
+    """The example of docs/noisy-neighbour.md."""
+    conf = guests.configuration(NOISY.read_text().replace("../build", str(harness.BUILD)))
+    with harness.session(machine, conf) as session:
+        session.expect("hog started")
+        session.command("vm start victim", "victim: telem.0>STATE")
+        session.command("vm pause hog\rvm start victim", "victim: telem.1>STATE")
+        run = session.stop_guest("hog")
+    disturbed, alone = (final.counts("GUEST") for final in run.reports("victim"))
+    assert all(disturbed[event] == alone[event] for event in EXACT_EVENTS)
+    assert disturbed["cache_misses"] > 2 * alone["cache_misses"] + 1000
+    disturbed_cpi, lone_cpi = (final.number("GUEST", "UCPI") for final in run.reports("victim"))
+    assert disturbed_cpi > lone_cpi
 
 
 @only_on_qemu

@@ -90,9 +90,20 @@ SCENARIO(triple_fault)
     __asm__ volatile("mov %0, %%r12; fatal_instruction: ud2" : : "r"(MARKER) : "r12");
 }
 
-/* Never exits by itself. */
-SCENARIO(spin)
+static void spin(uint64_t unused)
 {
+    (void)unused;
     for (;;)
         continue;
+}
+
+/* Neither ever exits by itself. */
+SCENARIO(spin)
+{
+    spin(0);
+}
+
+SCENARIO(spin_in_ring3)
+{
+    attempt_in_ring3(spin, 0);
 }

@@ -1,0 +1,97 @@
+"""Debian's kernel on several vCPUs beside other guests, and Debian's memtest86+."""
+import re
+import types
+
+import debian
+import guests
+import harness
+
+VCPUS = {harness.QEMU_AMD: 4, harness.BOCHS_INTEL: 2}
+RESTARTS = 100
+QUIET = "console=ttyS0 quiet cryptomgr.notests panic=-1"
+PROMPT = r"\$ "
+
+
+def restart_often(session, seen):
+    seen.lists = [session.command("vm list", "memory are free")]
+    for _ in range(RESTARTS):
+        session.command("vm start phoenix", "inherited_marks=.*\n")
+        session.command("vm stop phoenix", "phoenix: telem.*STATE")
+    seen.lists.append(session.command("vm list", "memory are free"))
+
+
+def log_in(session, seen):
+    session.command("console server", "attached to server")
+    session.command("ada", "Password: ")
+    session.command("lovelace", PROMPT)
+    seen.shell = session.command(
+        "echo $USER on $(nproc); grep vda /proc/mounts; grep -e RES: -e CAL: /proc/interrupts; "
+        "cat /sys/devices/system/clocksource/*/current_clocksource; echo $((6 * 7))", r"\| 42")
+    session.command(harness.LEAVE_CONSOLE, "detached")
+
+
+@harness.shared
+def household(machine):
+    listener = guests.shell_initramfs("echo listening; read line; echo heard $line")
+    conf = guests.configuration(
+        guests.section("server", guests.linux(debian.initramfs(), f"{QUIET} root=/dev/vda rw"),
+                       disk=debian.root_disk(), memory="160M", cores=f"0-{VCPUS[machine] - 1}"),
+        guests.section("pvh", ("--kernel", debian.vmlinux()), initrd=listener, append=QUIET,
+                       memory="128M", cores=1),
+        guests.small("phoenix", "traces halt", autostart="no", telemetry="off"))
+    seen = types.SimpleNamespace()
+    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT,
+                         seconds=harness.LINUX_SECONDS) as session:
+        session.await_all(r"pvh\| listening|: failed: ", "login: |: failed: ")
+        assert ": failed: " not in session.text, session.text
+        restart_often(session, seen)
+        log_in(session, seen)
+        session.command(f"console pvh\rhello\r{harness.LEAVE_CONSOLE}", "pvh: telem.*STATE")
+        seen.run = session.stop_guest("server")
+    return seen
+
+
+def test_a_user_logs_in_to_an_ext4_root_that_debians_initramfs_has_mounted(machine):
+    assert "server| ada on " in household(machine).shell
+    assert "server| /dev/vda / ext4 rw" in household(machine).shell
+
+
+def test_linux_uses_every_vcpu_and_each_has_a_report(machine):
+    seen = household(machine)
+    assert f"ada on {VCPUS[machine]}" in seen.shell
+    assert re.search(r"server\| (tsc|kvm-clock)", seen.shell)
+    calls = re.search(r"CAL:([ \d]+)", seen.shell[seen.shell.index("ext4"):])[1].split()
+    assert len(calls) == VCPUS[machine] and "0" not in calls
+    for vcpu in range(VCPUS[machine]):
+        assert seen.run.reports("server", vcpu)[-1].counts("GUEST")["instructions"] > 100_000
+
+
+def test_a_pvh_kernel_runs_beside_it_with_its_own_console(machine):
+    run = household(machine).run
+    assert "heard hello" in run.console("pvh")
+    assert run.reports("pvh")[-1].state == "finished: ACPI power-off"
+
+
+def test_restarts_leak_no_memory_and_leave_no_trace(machine):
+    seen = household(machine)
+    assert seen.run.console("phoenix") == RESTARTS * ["traces.inherited_registers=0",
+                                                      "traces.inherited_marks=0"]
+    before, after = (re.search(r"(\d+) KiB of memory", text)[1] for text in seen.lists)
+    assert before == after
+    assert "vm server: running" in seen.lists[1] and "vm pvh: running" in seen.lists[1]
+
+
+def test_memtest_runs_on_its_serial_console(machine):
+    conf = guests.configuration(guests.section(
+        "guest", ("--kernel", harness.fetch("memtest")), memory="8M", autostart="no",
+        append="console=ttyS0,115200 nopause nobench nosm keyboard=legacy"))
+    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT) as session:
+        session.expect("core 0: APIC ID")
+        session.command("vm start guest\rconsole guest", r"Memtest86\+ v")
+        session.expect(r"(?s)#([1-9]|10) +\[.*?Errors: \d")
+        screen = session.text
+        session.command("\x1b", "guest: telem.*STATE.*\n")  # its key for leaving
+        run = session.finish()
+    assert set(re.findall(r"Errors: (\d+)", screen)) == {"0"}
+    assert "\x1b[" in screen
+    assert run.final.state == "failed: the guest reset the machine"

@@ -1,0 +1,182 @@
+/* Links: core/vm.c core/vcpu.c core/flush.c core/work.c core/lib/ring.c core/lib/text.c
+ * -include tests/unit/work_test.h */
+#include "work_test.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/guest/run.h"
+#include "arch/x86/host_map.h"
+#include "core/memory.h"
+#include "core/trace.h"
+#include "core/vm.h"
+#include "drivers/clock.h"
+#include "guest_test.h"
+
+#define CORES 2
+
+_Thread_local struct descriptors *thread_descriptors;
+struct core *line_core;
+const char image_start[1];
+
+static struct core machine[CORES];
+static struct vcpu vcpus[CORES];
+static struct vm vm;
+static unsigned flushes[CORES];
+static uint8_t disk[2 * MIB], image[MIB + 3];
+
+static void count_flush(struct vcpu *vcpu)
+{
+    assert_ptr_equal(core_here(), vcpu->core);
+    flushes[vcpu->index]++;
+}
+
+const struct backend *backend = &(struct backend){.flush_tlb = count_flush};
+
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
+void *memory_allocate(size_t size, unsigned node)
+{
+    return memset(&vcpus[vm.vcpu_count], 0, sizeof(*vcpus));
+}
+
+bool context_create(struct guest_context *context, unsigned node)
+{
+    return true;
+}
+
+struct guest_entry loader_load(const struct guest_images *images, const struct guest_memory *memory)
+{
+    return (struct guest_entry){0};
+}
+
+uint32_t clock_khz(void)
+{
+    return 1;
+}
+
+void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
+               struct trace_record *record)
+{
+    fail();
+}
+
+void board_power_on(struct board *board, const struct board_setup *setup)
+{
+}
+void guest_power_on(struct vcpu *vcpu)
+{
+}
+void core_summon(struct core *core)
+{
+}
+void core_kick(const struct core *core)
+{
+}
+
+static void let_core_work(unsigned number)
+{
+    thread_descriptors = &machine[number].descriptors;
+    work_do_pending(&machine[number]);
+    thread_descriptors = &machine[0].descriptors;
+}
+
+static int create(void **state)
+{
+    static const struct config_vm config = {.memory = 2 * MIB};
+    static const struct vm_files files = {.disk = {image, sizeof(image)}};
+
+    memset(machine, 0, sizeof(machine));
+    memset(flushes, 0, sizeof(flushes));
+    memset(image, 'i', sizeof(image));
+    thread_descriptors = &machine[0].descriptors;
+    vm = (struct vm){.config = &config, .files = &files, .disk = disk, .memory = vm.memory};
+    memory_renew(&vm.memory, config.memory);
+    for (unsigned i = 0; i < CORES; i++, vm.vcpu_count++)
+        vm.vcpus[i] = vcpu_create(&vm, i, &machine[i]);
+    return 0;
+}
+
+static void boot(bool fresh_disk)
+{
+    vm_start(&vm, fresh_disk);
+    while (vm_state(&vm) == VM_LOADING)
+        vm_load_step(&vm);
+}
+
+static void stop(void)
+{
+    vm_end(&vm, VM_STOPPED, NULL, "on request");
+    assert_true(vm_change_state(&vm, VM_ENDED, VM_OFF));
+}
+
+static void each_core_flushes_once_for_all_the_starts_since_it_last_looked(void **state)
+{
+    for (unsigned i = 0; i < 3; i++) {
+        boot(true);
+        let_core_work(0);
+        stop();
+    }
+    assert_int_equal(flushes[0], 3);
+    assert_int_equal(flushes[1], 0);
+    let_core_work(1);
+    let_core_work(1);
+    assert_int_equal(flushes[1], 1);
+}
+
+static void a_start_clears_every_byte_of_memory(void **state)
+{
+    static const uint8_t zeroes[2 * MIB];
+
+    memset(vm.memory.base, 1, sizeof(zeroes));
+    boot(true);
+    assert_memory_equal(vm.memory.base, zeroes, sizeof(zeroes));
+}
+
+static void a_fresh_disk_that_a_stop_cut_short_is_completed_by_the_next_start(void **state)
+{
+    boot(true);
+    memset(disk, 'w', sizeof(disk));
+    stop();
+    vm_start(&vm, true);
+    while (!vm.copied_disk_bytes)
+        vm_load_step(&vm);
+    stop();
+    boot(false);
+    assert_memory_equal(disk, image, sizeof(image));
+    assert_int_equal(disk[sizeof(image)], 0);
+}
+
+static void the_first_reason_for_an_end_counts(void **state)
+{
+    boot(true);
+    vcpu_fail(vm.vcpus[1], "triple fault");
+    vm_end(&vm, VM_STOPPED, NULL, "on request");
+    assert_int_equal(vm.outcome, VM_FAILED);
+    assert_string_equal(vm.ending.chars, "triple fault");
+    assert_ptr_equal(vm.culprit, vm.vcpus[1]);
+}
+
+static void refusals_are_noted_once_and_up_to_a_limit(void **state)
+{
+    vm_note_refusal(&vm, (struct refusal){REFUSED_RDMSR, 1, 100});
+    vm_note_refusal(&vm, (struct refusal){REFUSED_RDMSR, 1, 200});
+    vm_note_refusal(&vm, (struct refusal){REFUSED_WRMSR, 1, 100});
+    assert_int_equal(vm.refusal_count, 2);
+    for (unsigned port = 0; port < 2 * MAX_REFUSALS; port++)
+        vm_note_refusal(&vm, (struct refusal){REFUSED_PORT, port, 100});
+    assert_int_equal(vm.refusal_count, MAX_REFUSALS);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_setup(each_core_flushes_once_for_all_the_starts_since_it_last_looked,
+                               create),
+        cmocka_unit_test_setup(a_start_clears_every_byte_of_memory, create),
+        cmocka_unit_test_setup(a_fresh_disk_that_a_stop_cut_short_is_completed_by_the_next_start,
+                               create),
+        cmocka_unit_test_setup(the_first_reason_for_an_end_counts, create),
+        cmocka_unit_test_setup(refusals_are_noted_once_and_up_to_a_limit, create),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
