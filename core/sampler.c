@@ -148,7 +148,7 @@ static void log_sample(struct stream_part *part, struct sample *sample, struct v
 static void sample_clear(struct sample *sample, enum tally_record place)
 {
     sample->place = place;
-    sample->address = sample->space = 0;
+    sample->address = sample->space = sample->frame = 0;
     sample->code_bytes = sample->caller_count = 0;
 }
 
@@ -204,14 +204,12 @@ static uint64_t least_gap(const struct stream_part *part)
     return GREATER(by_cost, gap_for(TALLY_MAX_FREQUENCY)) * part->stream->event_count;
 }
 
-bool sampler_handle_nmi(struct stream_part *part, const struct trap_frame *frame,
-                        enum nmi_origin origin)
+static bool take_overflows(struct stream_part *part, const struct trap_frame *frame,
+                           enum nmi_origin origin)
 {
     struct sampler *sampler = &part->sampler;
     bool any = false;
 
-    if (sampler->paused)
-        return sampler->missed = true;
     for (unsigned i = 0; i < sampler->client.claim_count; i++) {
         struct sample_counter *counter = &sampler->counters[i];
         uint64_t began;
@@ -226,6 +224,14 @@ bool sampler_handle_nmi(struct stream_part *part, const struct trap_frame *frame
         note_cost(sampler, tsc_read() - began);
     }
     return any;
+}
+
+bool sampler_handle_nmi(struct stream_part *part, const struct trap_frame *frame,
+                        enum nmi_origin origin)
+{
+    if (part->sampler.paused)
+        return part->sampler.missed = true;
+    return take_overflows(part, frame, origin);
 }
 
 /* Whatever began before the exit's reading is the guest's time. */
@@ -249,7 +255,7 @@ void sampler_observe_exit(struct stream_part *part, struct vcpu *vcpu)
         log_sample(part, &sample, vcpu);
 }
 
-/* An NMI that comes meanwhile leaves the counters to us, at the price of its sample. */
+/* An NMI that comes meanwhile leaves the counters to us, and its sample has no address. */
 static void check_pacers(struct stream_part *part)
 {
     struct sampler *sampler = &part->sampler;
@@ -260,11 +266,11 @@ static void check_pacers(struct stream_part *part)
         sampler->missed = false;
         sampler->paused = true;
         __atomic_signal_fence(__ATOMIC_SEQ_CST);
+        take_overflows(part, NULL, NMI_FROM_SWITCH);
         for (unsigned event = 0; event < part->stream->event_count; event++)
             cut |= (unsigned)pacer_check(&sampler->pacers[event], tsc_read()) << event;
         for (unsigned i = 0; i < sampler->client.claim_count; i++)
-            if (cut & BIT(sampler->counters[i].event) ||
-                pmu_has_overflowed(&part->core->pmu, sampler->counters[i].number))
+            if (cut & BIT(sampler->counters[i].event))
                 rearm(part, &sampler->counters[i], 0);
         lapic_unmask_counters();
         __atomic_signal_fence(__ATOMIC_SEQ_CST);

@@ -80,8 +80,9 @@ void sample_log_add(struct sample_log *log, const struct sample *sample)
     struct wire_writer out = {bytes, sizeof(bytes), 0, false};
     struct sample_context told = log->told;
     uint64_t *told_period = &log->told_periods[sample->event][is_in_host(sample)];
-    uint64_t period = sample->period * 2 + sample->throttled, print = page_print(sample);
-    uint64_t *shown = &log->shown_pages[(print >> 32) % REMEMBERED_PAGES];
+    uint64_t period = sample->period * 2 + sample->throttled, page = page_print(sample);
+    uint64_t *shown = &log->shown_pages[(page >> 32) % REMEMBERED_PAGES];
+    uint64_t print = table_hash(page, sample->frame);
 
     put_if_changed(&out, TALLY_RECORD_LOST, &told.lost, log->lost);
     put_context(&out, &told, sample);

@@ -70,7 +70,7 @@ static bool read_stream(struct call *call, struct stream *stream)
     uint64_t flags = wire_get(&call->arguments), bytes = wire_get(&call->arguments);
     uint64_t vm = wire_get(&call->arguments);
 
-    if (flags & ~(uint64_t)(TALLY_STREAM_REGIONS | TALLY_STREAM_CHAINS))
+    if (flags & ~(uint64_t)(TALLY_STREAM_REGIONS | TALLY_STREAM_CHAINS | TALLY_STREAM_SELF))
         return text_fail(&call->refusal, "this hypervisor does not know the flags 0x%lx", flags);
     if (bytes < TALLY_MIN_STREAM_BYTES || bytes > TALLY_MAX_STREAM_BYTES || bytes & (bytes - 1))
         return text_fail(&call->refusal, "a buffer is a power of two from 4 KiB to 1 GiB");

@@ -46,7 +46,7 @@ struct stream_part {
 struct stream {
     const char *owner;
     unsigned flags;
-    const struct vm *vm; /* NULL for all, and for the cores' own work too */
+    const struct vm *vm; /* NULL for all */
     size_t buffer_bytes;
     bool cores[MAX_CORES];
     bool running, has_run, ungated;

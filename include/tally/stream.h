@@ -8,7 +8,7 @@
 #define TALLY_MAX_PERIOD        0x7fffffffUL /* what Intel's oldest count registers can hold */
 #define TALLY_MAX_FREQUENCY     100000
 #define TALLY_MAX_CALLERS       63
-#define TALLY_CODE_BYTES        8
+#define TALLY_CODE_BYTES        16
 
 /* Of a working set. Each look walks them all, and keeps the line's core from everything else. */
 #define TALLY_MAX_WATCHED_PAGES (1UL << 22)
@@ -16,6 +16,7 @@
 /* For TALLY_STREAM_OPEN. */
 #define TALLY_STREAM_REGIONS 1 /* only while the VM has a region open */
 #define TALLY_STREAM_CHAINS  2 /* samples carry their callers */
+#define TALLY_STREAM_SELF    4 /* the cores' own work is sampled too */
 
 /* A sample's time is the TSC shifted down by this much. */
 #define TALLY_SAMPLE_TIME_SHIFT 8

@@ -18,6 +18,7 @@ struct sample {
     bool throttled;
     struct sample_owner owner;
     uint64_t space, anchor; /* a guest's CR3 in user mode, and its LSTAR in kernel mode */
+    uint64_t frame; /* where that code lies, which changes when another program takes its place */
     uint8_t code[TALLY_CODE_BYTES];
     unsigned code_bytes, caller_count;
     uint64_t address, callers[TALLY_MAX_CALLERS];

@@ -10,6 +10,14 @@ $(GUESTS)/counted.bin: tests/guests/counted/counted.asm tests/guests/x86.inc \
 	@mkdir -p $(@D)
 	$(GUEST_NASM) -f bin $< -o $@
 
+guests: $(GUESTS)/frames32.elf
+
+$(GUESTS)/frames32.elf: tests/guests/frames32.asm tests/guests/x86.inc | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(GUEST_NASM) -f elf32 $< -o $@.o
+	$(LD) -m elf_i386 -n -e start -Ttext 0x100000 -z noexecstack --no-warn-rwx-segments \
+		$@.o -o $@
+
 BARE_SOURCES := $(wildcard tests/guests/bare/*.c) core/lib/text.c core/lib/string.c
 BARE_CFLAGS := $(COMMON_CFLAGS) -O2 -ffreestanding -fno-pie -mgeneral-regs-only -mno-red-zone \
 	-fno-stack-protector -fno-strict-aliasing -fno-asynchronous-unwind-tables -fcf-protection=none \

@@ -103,6 +103,14 @@ bool options_take_flag(void *settings, unsigned index, const char *value, struct
     return true;
 }
 
+void options_extend_list(char **list, const char *value)
+{
+    char *earlier = *list;
+
+    need_memory(asprintf(list, "%s%s%s", earlier ?: "", earlier ? "," : "", value) >= 0);
+    free(earlier);
+}
+
 bool options_read_seconds(const char *value, uint64_t *ms, struct text *cause)
 {
     char *end;

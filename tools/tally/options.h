@@ -22,6 +22,9 @@ struct option_group {
 /* A `take` for options without values. The settings are an array of bool, one for each. */
 bool options_take_flag(void *settings, unsigned index, const char *value, struct text *cause);
 
+/* For an option that may be repeated: adds to a list with commas, which starts as NULL. */
+void options_extend_list(char **list, const char *value);
+
 /* A number of seconds, or a duration with its unit. */
 bool options_read_seconds(const char *value, uint64_t *ms, struct text *cause);
 

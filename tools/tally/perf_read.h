@@ -1,13 +1,13 @@
 /* Reads back the perf.data files that tally record writes, with names for their addresses. */
 #pragma once
 
-#include "libtally/failure.h"
-
-#define PERF_FILE_MAGIC "PERFILE2"
+#include "core/lib/text.h"
+#include "perf_format.h"
 
 /* The strings last until perf_read() returns. They are the user's text, and may hold anything. */
 struct named_sample {
-    const char *event, *command; /* the second is the VM's name, or "tallyvisor" */
+    const char *event;
+    const char *command; /* VM for a guest; tallyvisor/VM, or tallyvisor for a core's own work */
     bool in_host;
     unsigned core;
     uint64_t time_ns, period;
@@ -15,6 +15,6 @@ struct named_sample {
     const char *const *frames; /* innermost first; "[unknown]" where there is no name */
 };
 
-/* Passes on each sample, and counts those that were lost. It refuses what another tool wrote. */
-MUST_CHECK bool perf_read(const char *path, void (*take)(void *, const struct named_sample *),
-                          void *context, uint64_t *lost, struct failure *failure);
+/* For a file that starts with PERF_FILE_MAGIC. Passes on each sample, and counts the lost ones. */
+MUST_CHECK bool perf_read(struct blob file, void (*take)(void *, const struct named_sample *),
+                          void *context, uint64_t *lost, struct text *cause);

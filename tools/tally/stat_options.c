@@ -51,21 +51,13 @@ static const struct option_spec output_specs[] = {
     [OUTPUT] = {"o,output", "FILE", "write the counts there; - is standard output"},
 };
 
-static void add_events(struct stat_options *options, const char *list)
-{
-    char *earlier = options->events;
-
-    need_memory(asprintf(&options->events, "%s%s%s", earlier ?: "", earlier ? "," : "", list) >= 0);
-    free(earlier);
-}
-
 static bool take_count_option(void *settings, unsigned index, const char *value, struct text *cause)
 {
     struct stat_options *options = settings;
 
     switch (index) {
     case EVENT:
-        add_events(options, value);
+        options_extend_list(&options->events, value);
         return true;
     case METHOD:
         options->gated = strcasecmp(value, "gated") == 0;
@@ -110,7 +102,7 @@ void stat_parse(struct stat_job *job, int argc, char **argv)
         .text = usage,
         .groups = {{"Counting", count_specs, ARRAY_SIZE(count_specs), take_count_option, options},
                    choice_options(&job->visit.choice),
-working_set_options(&job->working_sets),
+                   working_set_options(&job->working_sets),
                    {"Output", output_specs, ARRAY_SIZE(output_specs), take_output_option, options}},
     };
 

@@ -12,7 +12,8 @@
 /* A request costs the target exits, so what has gathered is fetched in batches. */
 #define READ_EVERY_MS 200
 
-#define BAR_WIDTH 30
+#define LONG_DRAIN_BYTES (8 * KIB) /* a second, at 115200 baud */
+#define BAR_WIDTH        30
 
 bool tap_read_buffer_size(const char *value, uint64_t *bytes, struct text *cause)
 {
@@ -74,10 +75,12 @@ static void draw_bar(uint64_t done, uint64_t total)
 static bool drain(struct stream *stream, struct visit *visit)
 {
     uint64_t total = stream->waiting_bytes;
-    bool draws = isatty(STDERR_FILENO), worked = true;
+    bool is_long = total >= LONG_DRAIN_BYTES, draws = is_long && isatty(STDERR_FILENO),
+         worked = true;
 
     terminal_forget_stop_signal();
-    say("fetching the %lu KiB that the target still holds; Ctrl-C leaves them", total / KIB);
+    if (is_long)
+        say("fetching the %lu KiB that the target still holds; Ctrl-C leaves them", total / KIB);
     while (worked && stream->waiting_bytes && !terminal_stop_signal()) {
         worked = stream_read(stream);
         if (draws)
@@ -92,7 +95,7 @@ static bool drain(struct stream *stream, struct visit *visit)
 
 bool tap_run(struct stream *stream, struct visit *visit)
 {
-    if (!visit_check(visit, stream_start(stream)) || !visit_start(visit) ||
+    if (!visit_check(visit, stream->start_tsc || stream_start(stream)) || !visit_start(visit) ||
         !follow(stream, visit) || !visit_check(visit, stream_stop(stream)))
         return false;
     /* An emulator's guests would slow the line down, for a result that nobody reads. */

@@ -25,8 +25,8 @@ void tap_prepare(struct stream *stream, struct visit *visit);
 MUST_CHECK bool tap_open(struct stream *stream, struct visit *visit);
 
 /*
- * Starts it and the VMs, and reads until they stop or the visit is cut short. Then it stops the
- * stream and reads the rest, with a progress bar. A signal meanwhile leaves that rest behind, in
- * `waiting_bytes`. If it fails, `start_tsc` tells whether the stream ever ran.
+ * Starts it, if need be, and the VMs, and reads until they stop or the visit is cut short. Then it
+ * stops the stream and reads the rest, with a progress bar. A signal meanwhile leaves that rest
+ * behind, in `waiting_bytes`. If it fails, `start_tsc` tells whether the stream ever ran.
  */
 bool tap_run(struct stream *stream, struct visit *visit);

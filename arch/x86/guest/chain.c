@@ -37,6 +37,9 @@ void chain_of_guest(struct vcpu *vcpu, struct sample *sample, bool with_callers)
         sample->anchor = msr_read(MSR_LSTAR);
     sample->code_bytes = (unsigned)guest_paging_copy(stack.memory, &stack.paging, stack.ip,
                                                      sample->code, sizeof(sample->code));
+    if (sample->code_bytes)
+        sample->frame =
+            (uint64_t)guest_paging_peek(stack.memory, &stack.paging, stack.ip) / PAGE_BYTES;
     if (with_callers && stack.word_bytes != CODE_16)
         sample->caller_count = chain_walk(&stack, sample->callers);
 }

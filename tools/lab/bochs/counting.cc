@@ -58,7 +58,11 @@ void counting_resume(struct vcpu *vcpu)
         pmu->interrupt_pending = false;
         signal_overflow(vcpu);
     }
-    uint64_t headroom = pmu_headroom(pmu, vcpu->core.context);
+    if (vcpu->core.nmi_pending) {
+        vcpu->core.nmi_pending = false;
+        vcpu->cpu->deliver_NMI();
+    }
+    uint64_t headroom = core_headroom(&vcpu->core);
     vcpu->allowance = static_cast<int64_t>(std::min<uint64_t>(headroom, INT64_MAX));
 }
 

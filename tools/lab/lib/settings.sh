@@ -23,6 +23,7 @@ setting_rule() {
     dead-event) echo "$modelled (0x)?[0-9a-fA-F]{1,9}" ;;
     deaf-selector) echo "$modelled [0-7]" ;;
     cycle-scale) echo "$modelled [1-9][0-9]{0,11}" ;;
+    foreign-nmis) echo "$modelled [0-9]{1,9}" ;;
     baud) echo "$modelled [1-9][0-9]{2,6}" ;;
     uart) echo "qemu-amd,kvm com1|com2|pci|none" ;;
     smp | qemu-machine | qemu-args) echo "qemu-amd,kvm .+" ;;

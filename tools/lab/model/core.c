@@ -4,6 +4,13 @@
 #include <stdio.h>
 #include <string.h>
 
+/* A hypervisor's tests at start-up take fewer entries than this. */
+#define QUIET_ENTRIES 1000
+/* Enough for one NMI to have been handled before the next. */
+#define ENTRIES_BETWEEN_NMIS 4
+/* Each comes one instruction later after its entry than the last, up to this many. */
+#define LATEST_NMI 1021
+
 void core_init(struct core *core, const struct pmu_vendor *vendor, const struct settings *settings,
                unsigned index, uint32_t signature, struct shared_cache *shared)
 {
@@ -11,6 +18,37 @@ void core_init(struct core *core, const struct pmu_vendor *vendor, const struct 
     pmu_init(&core->pmu, vendor, settings, index, signature);
     core->memory.shared = shared;
     core->memory.activity = &core->pending;
+}
+
+static void plan_nmi(struct core *core)
+{
+    if (core->nmis_sent < core->pmu.settings->foreign_nmis && !core->instructions_to_nmi &&
+        core->entries >= QUIET_ENTRIES &&
+        core->entries >= core->last_nmi_entry + ENTRIES_BETWEEN_NMIS)
+        core->instructions_to_nmi = core->nmis_sent % LATEST_NMI + 1;
+}
+
+static void approach_nmi(struct core *core, uint64_t instructions)
+{
+    if (instructions < core->instructions_to_nmi) {
+        core->instructions_to_nmi -= instructions;
+    } else if (core->instructions_to_nmi) {
+        core->instructions_to_nmi = 0;
+        core->nmi_pending = true;
+        core->nmis_sent++;
+        core->last_nmi_entry = core->entries;
+    }
+}
+
+uint64_t core_headroom(const struct core *core)
+{
+    uint64_t cycles = pmu_headroom(&core->pmu, core->context);
+
+    if (core->pmu.interrupt_pending || core->nmi_pending)
+        return 0;
+    return core->instructions_to_nmi && core->instructions_to_nmi < cycles
+               ? core->instructions_to_nmi
+               : cycles;
 }
 
 void core_commit(struct core *core)
@@ -21,6 +59,7 @@ void core_commit(struct core *core)
     events[EVENT_REFERENCE_CYCLES] = events[EVENT_INSTRUCTIONS] + core->pending.stall_cycles;
     events[EVENT_CYCLES] = events[EVENT_REFERENCE_CYCLES] * core->pmu.settings->cycle_scale;
     pmu_count(&core->pmu, core->context, events);
+    approach_nmi(core, events[EVENT_INSTRUCTIONS]);
     for (unsigned event = 0; event < EVENT_COUNT; event++)
         totals[event] += events[event];
     memset(&core->pending, 0, sizeof core->pending);
@@ -38,6 +77,7 @@ void core_enter_guest(struct core *core, uint64_t control_block, bool flush_tlb)
         memory_flush_tlb(&core->memory, true);
     core->last_guest = control_block;
     core->entries++;
+    plan_nmi(core);
 }
 
 void core_vmrun(struct core *core, uint64_t vmcb, unsigned cpl, bool flush_tlb)

@@ -14,6 +14,9 @@ struct core {
     uint64_t totals[2][2][EVENT_COUNT];
     uint64_t entries;
     uint64_t last_guest;
+    /* For `foreign-nmis`. The adapter clears `nmi_pending` when it delivers one. */
+    uint64_t nmis_sent, last_nmi_entry, instructions_to_nmi;
+    bool nmi_pending;
     struct memory memory;
 };
 
@@ -23,6 +26,9 @@ void core_init(struct core *core, const struct pmu_vendor *vendor, const struct 
 /* Brings the counters up to date. It must precede any access to them. */
 void core_commit(struct core *core);
 void core_switch(struct core *core, unsigned context);
+
+/* At least this many unscaled cycles can pass before the core must be interrupted. */
+uint64_t core_headroom(const struct core *core);
 
 /* A VM entry. `control_block` tells guests apart, as an ASID or VPID would. */
 void core_enter_guest(struct core *core, uint64_t control_block, bool flush_tlb);

@@ -58,6 +58,7 @@ struct settings settings_parse(const char *text)
         .deaf_selector = number(text, "deaf-selector", 10, SETTING_UNSET),
         .cycle_scale = number(text, "cycle-scale", 10, 1),
         .baud = number(text, "baud", 10, SETTING_UNSET),
+        .foreign_nmis = number(text, "foreign-nmis", 10, 0),
         .full_width = !equals(text, "full-width", "off"),
         .hybrid = hybrid,
         .firmware_counters = equals(text, "firmware-counters", "on"),

@@ -22,6 +22,7 @@ struct settings {
     uint64_t deaf_selector;
     uint64_t cycle_scale;
     uint64_t baud;
+    uint64_t foreign_nmis;
     bool full_width;
     bool hybrid;
     bool firmware_counters;

@@ -25,6 +25,7 @@
 #define LVT_MASKED            (UINT32_C(1) << 16)
 #define MSI_ADDRESS           UINT64_C(0xfee00000)
 #define MSI_DESTINATION_SHIFT 12
+#define MSI_NMI               (UINT32_C(4) << 8)
 
 /* Recognising the reset values also proves that `struct x86` still matches QEMU's layout. */
 struct x86 *machine_find_state(void *cpu)
@@ -94,16 +95,25 @@ static uint32_t apic_read(struct vcpu *vcpu, unsigned index)
     return (uint32_t)(index == APIC_ID ? value >> XAPIC_ID_SHIFT : value);
 }
 
+static void send_message(struct vcpu *vcpu, uint32_t message)
+{
+    uint64_t address = MSI_ADDRESS | apic_read(vcpu, APIC_ID) << MSI_DESTINATION_SHIFT;
+
+    g_byte_array_set_size(vcpu->buffer, sizeof message);
+    memcpy(vcpu->buffer->data, &message, sizeof message);
+    qemu_plugin_write_memory_hwaddr(address, vcpu->buffer);
+}
+
 /* QEMU has no way to fire this LVT entry, but a message to the same core has the same effect. */
 void machine_signal_overflow(struct vcpu *vcpu)
 {
     uint32_t entry = apic_read(vcpu, APIC_LVT_COUNTERS);
-    uint32_t message = entry & LVT_VECTOR_AND_MODE;
 
-    if (entry & LVT_MASKED)
-        return;
-    uint64_t address = MSI_ADDRESS | apic_read(vcpu, APIC_ID) << MSI_DESTINATION_SHIFT;
-    g_byte_array_set_size(vcpu->buffer, sizeof message);
-    memcpy(vcpu->buffer->data, &message, sizeof message);
-    qemu_plugin_write_memory_hwaddr(address, vcpu->buffer);
+    if (!(entry & LVT_MASKED))
+        send_message(vcpu, entry & LVT_VECTOR_AND_MODE);
+}
+
+void machine_signal_nmi(struct vcpu *vcpu)
+{
+    send_message(vcpu, MSI_NMI);
 }

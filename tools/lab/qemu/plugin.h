@@ -85,6 +85,7 @@ unsigned machine_code_bits(const struct x86 *x86);
 uint64_t machine_read(struct vcpu *vcpu, uint64_t physical, size_t size);
 uint64_t machine_exit_address(struct vcpu *vcpu);
 void machine_signal_overflow(struct vcpu *vcpu);
+void machine_signal_nmi(struct vcpu *vcpu);
 
 /* blocks.c */
 void blocks_instrument(struct qemu_plugin_tb *block);

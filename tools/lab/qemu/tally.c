@@ -64,8 +64,7 @@ void tally_close(struct vcpu *vcpu)
 
 void tally_open(struct vcpu *vcpu)
 {
-    const struct pmu *pmu = &vcpu->core.pmu;
-    uint64_t allowance = pmu->interrupt_pending ? 0 : pmu_headroom(pmu, vcpu->core.context);
+    uint64_t allowance = core_headroom(&vcpu->core);
 
     vcpu->bias = TALLY_ATTENTION - MIN(allowance, MAX_ALLOWANCE) * TALLY_INSTRUCTION;
     *current_tally(vcpu) = vcpu->bias + tally_of_mark(tally_scores(vcpu)->mark);
@@ -150,6 +149,10 @@ void tally_enter_block(struct vcpu *vcpu, unsigned context)
     if (core->pmu.interrupt_pending) {
         core->pmu.interrupt_pending = false;
         machine_signal_overflow(vcpu);
+    }
+    if (core->nmi_pending) {
+        core->nmi_pending = false;
+        machine_signal_nmi(vcpu);
     }
     tally_open(vcpu);
 }

@@ -1,0 +1,242 @@
+#include "binary.h"
+
+#include <errno.h>
+#include <gelf.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "bzimage.h"
+#include "elf_write.h"
+#include "kallsyms.h"
+
+#define MAX_FILE_BYTES (4 * GIB)
+#define DIGEST_CHARS   20
+
+static struct blob blob_of(GBytes *bytes)
+{
+    return (struct blob){g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes)};
+}
+
+static bool is_elf(struct blob file)
+{
+    return file.size >= SELFMAG && memcmp(file.data, ELFMAG, SELFMAG) == 0;
+}
+
+/* A file of debugging information alone has code sections that take no room. */
+static bool holds_code(Elf *elf)
+{
+    GElf_Shdr header;
+
+    for (Elf_Scn *section = NULL; (section = elf_nextscn(elf, section));)
+        if (gelf_getshdr(section, &header) && header.sh_flags & SHF_EXECINSTR)
+            return header.sh_type != SHT_NOBITS;
+    return true;
+}
+
+static void read_segments(struct binary *binary, Elf *elf)
+{
+    size_t size = g_bytes_get_size(binary->elf);
+    GElf_Phdr header;
+
+    binary->lowest_address = UINT64_MAX;
+    for (int i = 0; gelf_getphdr(elf, i, &header); i++) {
+        struct segment segment = {
+            header.p_vaddr, binary->has_code ? header.p_filesz : header.p_memsz, header.p_offset};
+        bool is_whole = segment.offset <= size && segment.size <= size - segment.offset;
+
+        if (header.p_type != PT_LOAD)
+            continue;
+        binary->lowest_address = LESSER(binary->lowest_address, header.p_vaddr);
+        if (header.p_flags & PF_X && segment.size && (is_whole || !binary->has_code))
+            g_array_append_val(binary->segments, segment);
+    }
+}
+
+static struct binary *from_elf(const char *path, GBytes *bytes)
+{
+    struct binary *binary = g_new0(struct binary, 1);
+    struct blob file = blob_of(bytes);
+    const struct function *entry;
+    Elf *elf;
+
+    elf_version(EV_CURRENT);
+    elf = elf_memory((char *)file.data, file.size);
+    binary->path = g_strdup(path);
+    binary->elf = g_bytes_ref(bytes);
+    binary->segments = g_array_new(false, false, sizeof(struct segment));
+    binary->functions = functions_create();
+    binary->has_code = holds_code(elf);
+    read_segments(binary, elf);
+    functions_read_elf(&binary->functions, elf);
+    elf_end(elf);
+    entry = functions_find_name(&binary->functions, "entry_SYSCALL_64");
+    binary->syscall_entry = entry ? entry->address : 0;
+    return binary;
+}
+
+static struct binary *from_written(const char *path, const struct functions *functions,
+                                   uint64_t address, struct blob code)
+{
+    g_autoptr(GBytes) written = elf_write(functions, address, code);
+
+    return from_elf(path, written);
+}
+
+struct binary *binary_from_functions(const char *path, struct functions functions)
+{
+    struct binary *binary =
+        from_written(path, &functions, functions_at(&functions, 0)->address, (struct blob){0});
+
+    functions_release(&functions);
+    return binary;
+}
+
+/* Only the first segment: the code that ran while it booted has been freed, and lies among data. */
+static struct binary *from_kallsyms(const struct binary *stripped)
+{
+    uint64_t start = binary_segment(stripped, 0)->address;
+    struct functions functions = functions_create();
+    struct binary *binary = NULL;
+
+    if (kallsyms_read(&functions, blob_of(stripped->elf), start)) {
+        struct blob code = binary_code_at(stripped, start);
+        unsigned count = 0;
+
+        while (count < functions.list->len &&
+               functions_at(&functions, count)->address < start + code.size)
+            count++;
+        g_array_set_size(functions.list, count);
+        binary = from_written(stripped->path, &functions, start, code);
+    }
+    functions_release(&functions);
+    return binary;
+}
+
+/* The offsets in a file without code are arbitrary, and perf goes by them. */
+static struct binary *from_debugging_file(const struct binary *file)
+{
+    struct binary *binary = from_written(
+        file->path, &file->functions, functions_at(&file->functions, 0)->address, (struct blob){0});
+
+    binary->lowest_address = file->lowest_address;
+    return binary;
+}
+
+static struct binary *from_any_elf(const char *path, GBytes *bytes, struct text *cause)
+{
+    struct binary *binary = from_elf(path, bytes), *better = NULL;
+
+    if (!binary->segments->len) {
+        text_fail(cause, "it has no executable segment, or is cut short");
+        binary_free(binary);
+        return NULL;
+    }
+    if (binary->has_code && !binary->functions.list->len)
+        better = from_kallsyms(binary);
+    else if (!binary->has_code && binary->functions.list->len)
+        better = from_debugging_file(binary);
+    if (better)
+        binary_free(binary);
+    return better ?: binary;
+}
+
+static struct binary *from_list(const char *path, struct blob text, struct text *cause)
+{
+    struct functions functions = functions_create();
+
+    if (functions_read_list(&functions, text, cause) &&
+        (functions.list->len || text_fail(cause, "it lists no functions")))
+        return binary_from_functions(path, functions);
+    functions_release(&functions);
+    return NULL;
+}
+
+struct binary *binary_from_bytes(const char *path, GBytes *bytes, struct text *cause)
+{
+    g_autoptr(GBytes) kernel = NULL;
+    struct blob file = blob_of(bytes);
+
+    if (is_elf(file))
+        return from_any_elf(path, bytes, cause);
+    if (!bzimage_is_one(file))
+        return from_list(path, file, cause);
+    kernel = bzimage_unpack(file, cause);
+    return kernel ? from_any_elf(path, kernel, cause) : NULL;
+}
+
+struct binary *binary_load(const char *path, struct text *cause)
+{
+    g_autoptr(GBytes) bytes = NULL;
+    struct stat facts;
+    char *contents;
+    size_t size;
+
+    if (stat(path, &facts))
+        text_fail(cause, "%s", strerror(errno));
+    else if (!S_ISREG(facts.st_mode) && !S_ISFIFO(facts.st_mode))
+        text_fail(cause, "it is not a file");
+    else if ((uint64_t)facts.st_size > MAX_FILE_BYTES)
+        text_fail(cause, "the limit is %lu GiB", MAX_FILE_BYTES / GIB);
+    else if (!g_file_get_contents(path, &contents, &size, NULL))
+        text_fail(cause, "it cannot be read");
+    else
+        bytes = g_bytes_new_take(contents, size);
+    return bytes ? binary_from_bytes(path, bytes, cause) : NULL;
+}
+
+void binary_free(struct binary *binary)
+{
+    if (!binary)
+        return;
+    g_free(binary->path);
+    g_free(binary->kept_path);
+    g_bytes_unref(binary->elf);
+    g_array_unref(binary->segments);
+    functions_release(&binary->functions);
+    g_free(binary);
+}
+
+const struct segment *binary_segment_at(const struct binary *binary, uint64_t address)
+{
+    for (unsigned i = 0; i < binary->segments->len; i++)
+        if (address - binary_segment(binary, i)->address < binary_segment(binary, i)->size)
+            return binary_segment(binary, i);
+    return NULL;
+}
+
+struct blob binary_code_at(const struct binary *binary, uint64_t address)
+{
+    const struct segment *segment = binary_segment_at(binary, address);
+
+    if (!segment || !binary->has_code)
+        return (struct blob){0};
+    address -= segment->address;
+    return (struct blob){blob_of(binary->elf).data + segment->offset + address,
+                         segment->size - address};
+}
+
+/* Where the lab has it too. */
+static char *cache_folder(void)
+{
+    const char *chosen = getenv("TALLY_CACHE");
+
+    return chosen && *chosen ? g_canonicalize_filename(chosen, NULL)
+                             : g_build_filename(g_get_user_cache_dir(), "tallyvisor", NULL);
+}
+
+bool binary_keep(struct binary *binary, struct text *cause)
+{
+    g_autofree char *cache = cache_folder(), *name = g_path_get_basename(binary->path);
+    g_autofree char *digest = g_compute_checksum_for_bytes(G_CHECKSUM_SHA256, binary->elf);
+    g_autofree char *folder = g_strdup_printf("%s/symbols/%.*s", cache, DIGEST_CHARS, digest);
+    g_autofree char *path = g_build_filename(folder, name, NULL);
+    struct blob file = blob_of(binary->elf);
+
+    if (!g_file_test(path, G_FILE_TEST_IS_REGULAR) &&
+        (g_mkdir_with_parents(folder, ACCESSPERMS) ||
+         !g_file_set_contents_full(path, (const char *)file.data, (gssize)file.size,
+                                   G_FILE_SET_CONTENTS_CONSISTENT, S_IRUSR | S_IWUSR, NULL)))
+        return text_fail(cause, "cannot write to %s: set TALLY_CACHE", cache);
+    binary->kept_path = g_steal_pointer(&path);
+    return true;
+}

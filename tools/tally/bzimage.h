@@ -1,0 +1,12 @@
+/* The kernel inside a Linux bzImage. */
+#pragma once
+
+#include <glib.h>
+
+#include "core/lib/base.h"
+#include "core/lib/text.h"
+
+bool bzimage_is_one(struct blob file);
+
+/* An ELF file without symbols, or NULL. */
+GBytes *bzimage_unpack(struct blob file, struct text *cause);

@@ -1,0 +1,8 @@
+/* Makes an ELF file of functions that came in another form, since perf reads no other unasked. */
+#pragma once
+
+#include "functions.h"
+
+/* It has one segment, at `address`: `code`, or without that just the room that the functions take.
+ */
+GBytes *elf_write(const struct functions *functions, uint64_t address, struct blob code);

@@ -1,0 +1,239 @@
+#include "layout.h"
+
+#include <string.h>
+
+/* Linux moves itself by multiples of this. */
+#define KERNEL_ALIGNMENT LARGE_PAGE_BYTES
+
+struct layout {
+    GArray *candidates;
+    GPtrArray *processes;
+    GTree *current; /* each space's latest process */
+};
+
+static void process_free(void *pointer)
+{
+    struct process *process = pointer;
+
+    g_array_unref(process->placements);
+    g_array_unref(process->holes);
+    g_hash_table_unref(process->witnesses);
+    g_free(process);
+}
+
+static struct process *process_begin(struct layout *layout, const struct space *space)
+{
+    struct process *process = g_new(struct process, 1);
+
+    *process = (struct process){
+        .space = *space,
+        .number = layout->processes->len,
+        .placements = g_array_new(false, false, sizeof(struct placement)),
+        .holes = g_array_new(false, false, sizeof(uint64_t)),
+        .witnesses = g_hash_table_new(NULL, NULL),
+    };
+    g_ptr_array_add(layout->processes, process);
+    g_tree_replace(layout->current, &process->space, process);
+    return process;
+}
+
+static bool covers(const struct placement *placement, uint64_t address)
+{
+    return binary_segment_at(placement->candidate->binary, address - placement->shift);
+}
+
+static const struct placement *placement_at(const struct process *process, uint64_t address)
+{
+    for (unsigned i = 0; i < process->placements->len; i++)
+        if (covers(layout_placement(process, i), address))
+            return layout_placement(process, i);
+    return NULL;
+}
+
+const struct placement *layout_find(const struct process *process, uint64_t address)
+{
+    for (unsigned i = 0; i < process->holes->len; i++)
+        if (g_array_index(process->holes, uint64_t, i) == ALIGN_DOWN(address, PAGE_BYTES))
+            return NULL;
+    return placement_at(process, address);
+}
+
+/* Kernels patch and relocate their code, so there half of the bytes will do. */
+static bool bears_out(const struct witness *witness, const struct placement *placement,
+                      bool exactly)
+{
+    const struct binary *binary = placement->candidate->binary;
+    struct blob code = binary_code_at(binary, witness->address - placement->shift);
+    size_t size = LESSER(code.size, witness->size), same = 0;
+
+    if (!code.size)
+        return covers(placement, witness->address);
+    for (size_t i = 0; i < size; i++)
+        same += code.data[i] == witness->bytes[i];
+    return exactly ? same == size : 2 * same >= size;
+}
+
+/* Where the user, the guest's LSTAR or the linker says that it lies. */
+static bool is_where_expected(struct placement *placement, const struct taken_sample *sample)
+{
+    const struct candidate *candidate = placement->candidate;
+    uint64_t entry = candidate->binary->syscall_entry;
+
+    placement->shift = candidate->shift;
+    if (entry && !candidate->is_fixed) {
+        placement->shift = sample->anchor - entry;
+        if (!sample->anchor || placement->shift % KERNEL_ALIGNMENT)
+            return false;
+    }
+    return bears_out(sample->witness, placement, sample->space.root);
+}
+
+/* Counts the pages of the file that hold those bytes at that place. */
+static unsigned search(struct placement *placement, const struct witness *witness)
+{
+    const struct binary *binary = placement->candidate->binary;
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < binary->segments->len; i++) {
+        uint64_t start = binary_segment(binary, i)->address;
+        struct blob code = binary_code_at(binary, start);
+
+        for (size_t at = (witness->address - start) % PAGE_BYTES;
+             at + sizeof(witness->bytes) <= code.size; at += PAGE_BYTES) {
+            if (memcmp(code.data + at, witness->bytes, sizeof(witness->bytes)) == 0) {
+                placement->shift = witness->address - (start + at);
+                count++;
+            }
+        }
+    }
+    return count;
+}
+
+static unsigned count_fits(struct placement *placement, const struct taken_sample *sample)
+{
+    const struct candidate *candidate = placement->candidate;
+
+    if (candidate->vm && candidate->vm != sample->space.vm)
+        return 0;
+    if (is_where_expected(placement, sample))
+        return 1;
+    if (candidate->is_fixed || sample->witness->size < sizeof(sample->witness->bytes) ||
+        (candidate->binary->syscall_entry && sample->space.root))
+        return 0;
+    return search(placement, sample->witness);
+}
+
+/* Returns how many placements fit. `found` is one of them. */
+static unsigned find(const struct layout *layout, const struct taken_sample *sample, bool chosen,
+                     struct placement *found)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < layout->candidates->len; i++) {
+        struct placement trial = {&g_array_index(layout->candidates, struct candidate, i), 0};
+        unsigned fits = trial.candidate->is_chosen == chosen ? count_fits(&trial, sample) : 0;
+
+        if (fits)
+            *found = trial;
+        count += fits;
+    }
+    return count;
+}
+
+static bool overlap(const struct placement *a, const struct placement *b)
+{
+    for (unsigned i = 0; i < a->candidate->binary->segments->len; i++)
+        if (covers(b, binary_segment(a->candidate->binary, i)->address + a->shift))
+            return true;
+    return false;
+}
+
+static bool has_room(const struct process *process, const struct placement *placement)
+{
+    for (unsigned i = 0; i < process->placements->len; i++)
+        if (overlap(layout_placement(process, i), placement) ||
+            overlap(placement, layout_placement(process, i)))
+            return false;
+    return true;
+}
+
+/* Page tables are used again by later programs. What contradicts a process begins the next. */
+static struct process *hear(struct layout *layout, struct process *process,
+                            const struct taken_sample *sample)
+{
+    const struct placement *known = placement_at(process, sample->witness->address);
+    bool is_user = sample->space.root;
+    struct placement found;
+
+    if (known && (!is_user || bears_out(sample->witness, known, true)))
+        return process;
+    if (known)
+        process = process_begin(layout, &sample->space);
+    if ((find(layout, sample, true, &found) ?: find(layout, sample, false, &found)) != 1)
+        return process;
+    if (is_user && !has_room(process, &found))
+        process = process_begin(layout, &sample->space);
+    if (has_room(process, &found))
+        g_array_append_val(process->placements, found);
+    return process;
+}
+
+/*
+ * It stands if most witnesses bear it out, and the pages of the others become holes. But Linux
+ * patches its hottest code the most, and a bzImage that fits elsewhere fits there too.
+ */
+static bool stands(struct process *process, const struct placement *placement)
+{
+    g_autoptr(GArray) holes = g_array_new(false, false, sizeof(uint64_t));
+    unsigned agreeing = 0;
+    GHashTableIter walk;
+    void *key;
+
+    for (g_hash_table_iter_init(&walk, process->witnesses);
+         g_hash_table_iter_next(&walk, &key, NULL);) {
+        const struct witness *witness = key;
+        uint64_t page = ALIGN_DOWN(witness->address, PAGE_BYTES);
+
+        if (bears_out(witness, placement, process->space.root))
+            agreeing++;
+        else if (covers(placement, witness->address))
+            g_array_append_val(holes, page);
+    }
+    if (placement->candidate->binary->syscall_entry)
+        return agreeing > 3 * holes->len;
+    if (agreeing > holes->len)
+        g_array_append_vals(process->holes, holes->data, holes->len);
+    return agreeing > holes->len;
+}
+
+static void judge(struct process *process)
+{
+    for (unsigned i = process->placements->len; i--;)
+        if (stands(process, layout_placement(process, i)))
+            layout_placement(process, i)->candidate->uses++;
+        else
+            g_array_remove_index(process->placements, i);
+}
+
+GPtrArray *layout_make(struct samples *samples, GArray *candidates)
+{
+    g_autoptr(GTree) current = g_tree_new((GCompareFunc)space_compare);
+    struct layout layout = {candidates, g_ptr_array_new_with_free_func(process_free), current};
+
+    for (unsigned i = 0; i < samples->list->len; i++) {
+        struct taken_sample *sample = samples_at(samples, i);
+        struct process *process;
+
+        if (sample_is_in_host(sample))
+            continue;
+        process = g_tree_lookup(current, &sample->space) ?: process_begin(&layout, &sample->space);
+        if (sample->witness && !g_hash_table_contains(process->witnesses, sample->witness)) {
+            process = hear(&layout, process, sample);
+            g_hash_table_add(process->witnesses, (void *)sample->witness);
+        }
+        sample->process = process;
+    }
+    for (unsigned i = 0; i < layout.processes->len; i++)
+        judge(layout.processes->pdata[i]);
+    return layout.processes;
+}

@@ -1,0 +1,69 @@
+/*
+ * The part of perf.data that tally writes: Linux's
+ * tools/perf/Documentation/perf.data-file-format.txt. Guests and the hypervisor appear as user
+ * processes, since only those does perf name unasked.
+ */
+#pragma once
+
+#include <linux/perf_event.h>
+
+#include "core/lib/base.h"
+
+#define PERF_FILE_MAGIC "PERFILE2"
+
+#define PERF_FEATURE_EVENT_DESC 12
+#define PERF_RECORD_ALIGNMENT   8
+
+/* Above Linux's highest, or perf would look for files in the namespaces of this host's processes.
+ */
+#define PERF_HOST_PID 5000000
+
+#define PERF_FLAT_SAMPLE_TYPE                                                                      \
+    (PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |                \
+     PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD)
+
+struct perf_section {
+    uint64_t offset, size;
+};
+
+struct perf_file_header {
+    char magic[8];
+    uint64_t size, attribute_size;
+    struct perf_section attributes, data, event_types;
+    uint64_t features[4];
+};
+
+/* The first version's fields, which every perf knows. */
+struct perf_attribute {
+    uint8_t bytes[PERF_ATTR_SIZE_VER0];
+};
+
+struct perf_file_attribute {
+    struct perf_attribute attribute;
+    struct perf_section ids;
+};
+
+/* In the feature EVENT_DESC, after their count and the attributes' size. The name and ID follow. */
+struct perf_event_description {
+    struct perf_attribute attribute;
+    uint32_t id_count, name_size;
+};
+
+/* The bodies of records. A name follows the first two. */
+struct perf_comm {
+    uint32_t pid, tid;
+};
+
+struct perf_mmap {
+    uint32_t pid, tid;
+    uint64_t address, size, offset;
+};
+
+/* With PERF_SAMPLE_CALLCHAIN there follow a count, a marker, and the addresses from `ip` on. */
+struct perf_sample {
+    uint64_t id, ip; /* an event's ID is its place, counted from 1 */
+    uint32_t pid, tid;
+    uint64_t time;
+    uint32_t cpu, reserved;
+    uint64_t period;
+};

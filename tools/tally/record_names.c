@@ -1,0 +1,192 @@
+/* Gathers the files that may name a recording's addresses, and says what became of them. */
+#include <argz.h>
+#include <errno.h>
+#include <sys/stat.h>
+
+#include "command.h"
+#include "record.h"
+
+static struct candidate *candidate_at(const struct record_job *job, unsigned index)
+{
+    return &g_array_index(job->candidates, struct candidate, index);
+}
+
+/* Two of a kind would leave it open which one a guest runs. */
+static void add_candidate(struct record_job *job, struct candidate candidate)
+{
+    for (unsigned i = 0; i < job->candidates->len; i++) {
+        const struct candidate *other = candidate_at(job, i);
+
+        if (other->vm == candidate.vm && other->shift == candidate.shift &&
+            g_bytes_equal(other->binary->elf, candidate.binary->elf)) {
+            binary_free(candidate.binary);
+            return;
+        }
+    }
+    g_array_append_val(job->candidates, candidate);
+}
+
+static bool read_address(const char *text, uint64_t *address)
+{
+    char *end;
+
+    errno = 0;
+    *address = strtoull(text, &end, 16);
+    return g_ascii_isxdigit(*text) && !*end && !errno;
+}
+
+bool record_add_symbols(struct record_job *job, const char *value, struct text *cause)
+{
+    const char *mark = g_file_test(value, G_FILE_TEST_EXISTS) ? NULL : strrchr(value, '@');
+    g_autofree char *path = mark ? g_strndup(value, (size_t)(mark - value)) : g_strdup(value);
+    struct candidate candidate = {.is_chosen = true, .is_fixed = mark};
+    uint64_t address = 0;
+
+    if (mark && !read_address(mark + 1, &address))
+        return text_fail(cause, "expected a hexadecimal address after the @");
+    if (!(candidate.binary = binary_load(path, cause)))
+        return false;
+    if (!candidate.binary->functions.list->len)
+        return text_fail(cause, "it has no symbols");
+    candidate.shift = mark ? address - candidate.binary->lowest_address : 0;
+    add_candidate(job, candidate);
+    return true;
+}
+
+bool record_check_symbols(const struct record_job *job)
+{
+    if (job->visit.info->vm_count == 1 || job->visit.choice.vm_name)
+        return true;
+    for (unsigned i = 0; i < job->candidates->len; i++) {
+        if (!candidate_at(job, i)->binary->has_code) {
+            say("%s holds no code to tell the VMs apart by; --vm says which one it names",
+                candidate_at(job, i)->binary->path);
+            return false;
+        }
+    }
+    return true;
+}
+
+static void add_file(struct record_job *job, unsigned vm, const char *path)
+{
+    struct candidate candidate = {binary_load(path, &(struct text){0}), .vm = vm + 1};
+
+    if (candidate.binary && candidate.binary->has_code)
+        add_candidate(job, candidate);
+    else
+        binary_free(candidate.binary);
+}
+
+static bool is_elf_file(const char *path)
+{
+    char start[SELFMAG] = "";
+    struct stat facts;
+    FILE *file = lstat(path, &facts) == 0 && S_ISREG(facts.st_mode) ? fopen(path, "re") : NULL;
+    bool is_elf = file && fread(start, SELFMAG, 1, file) && memcmp(start, ELFMAG, SELFMAG) == 0;
+
+    if (file)
+        fclose(file);
+    return is_elf;
+}
+
+static void add_booted_files(struct record_job *job)
+{
+    const struct target *target = &job->visit.target;
+    const struct program *program = &target->program;
+
+    for (unsigned vm = 0; vm < target->plan.config.vm_count; vm++)
+        if (choice_has_vm(&job->visit.choice, vm))
+            add_file(job, vm, target->plan.files[vm][VM_KEY_KERNEL].path);
+    for (const char *path = NULL; (path = argz_next(program->files, program->files_size, path));)
+        if (is_elf_file(path))
+            add_file(job, 0, path);
+}
+
+/* The print takes in the zeros up to the end of the code's last page. */
+static bool has_print(const struct binary *binary, const struct code_print *print)
+{
+    struct blob code = binary_code_at(binary, print->address);
+    g_autofree uint8_t *padded = NULL;
+
+    if (!code.size || ALIGN_UP(code.size, PAGE_BYTES) != print->size)
+        return false;
+    padded = memcpy(g_malloc0(print->size), code.data, code.size);
+    return frame_checksum(padded, print->size) == print->checksum;
+}
+
+static struct binary *load_hypervisor(const struct code_print *print)
+{
+    g_autofree char *tool = g_file_read_link("/proc/self/exe", NULL);
+    g_autofree char *home = g_path_get_dirname(tool ?: "");
+    g_autofree char *path = g_build_filename(home, "tally.so", NULL);
+    struct binary *binary = binary_load(path, &(struct text){0});
+
+    if (binary && has_print(binary, print))
+        return binary;
+    say("the hypervisor's samples have no names: %s is not the one that runs", path);
+    binary_free(binary);
+    return NULL;
+}
+
+static struct binary *make_remarks(void)
+{
+    struct functions functions = functions_create();
+
+    functions_add(&functions, RECORD_SWITCH_ADDRESS, 1, "[world switch]");
+    functions_add(&functions, RECORD_HOST_ADDRESS, 1, "[hypervisor]");
+    return binary_from_functions("no-address", functions);
+}
+
+static void keep_binaries(struct record_job *job)
+{
+    struct text cause = {0};
+    bool kept = binary_keep(job->remarks, &cause) &&
+                (!job->hypervisor || binary_keep(job->hypervisor, &cause));
+
+    for (unsigned i = 0; kept && i < job->candidates->len; i++)
+        kept = !candidate_at(job, i)->uses || binary_keep(candidate_at(job, i)->binary, &cause);
+    if (!kept)
+        say("some samples have no names: %s", cause.chars);
+}
+
+static bool has_name(const struct samples *samples, const struct taken_sample *sample)
+{
+    const struct placement *placement =
+        layout_find(sample->process, *samples_addresses(samples, sample));
+
+    return placement && placement->candidate->binary->functions.list->len;
+}
+
+static void say_what_is_nameless(const struct record_job *job)
+{
+    uint64_t all[MAX_VMS] = {0}, nameless[MAX_VMS] = {0};
+
+    for (unsigned i = 0; i < job->samples.list->len; i++) {
+        const struct taken_sample *sample = samples_at(&job->samples, i);
+
+        if (sample->process && sample->depth) {
+            all[sample->space.vm - 1]++;
+            nameless[sample->space.vm - 1] += !has_name(&job->samples, sample);
+        }
+    }
+    for (unsigned i = 0; i < job->candidates->len; i++)
+        if (candidate_at(job, i)->is_chosen && !candidate_at(job, i)->uses)
+            say("%s is not used: it does not match the code that was sampled",
+                candidate_at(job, i)->binary->path);
+    for (unsigned vm = 0; vm < job->visit.info->vm_count; vm++)
+        if (nameless[vm] * 10 > all[vm])
+            say("%lu%% of the samples in vm %s have no names; --symbols gives more",
+                nameless[vm] * 100 / all[vm], job->visit.info->vms[vm].name);
+}
+
+void record_find_names(struct record_job *job)
+{
+    if (job->visit.has_machine)
+        add_booted_files(job);
+    job->hypervisor = load_hypervisor(&job->stream.code);
+    job->remarks = make_remarks();
+    samples_sort_by_time(&job->samples);
+    job->processes = layout_make(&job->samples, job->candidates);
+    keep_binaries(job);
+    say_what_is_nameless(job);
+}

@@ -1,0 +1,72 @@
+/* Decodes a stream of samples, and keeps them until their addresses can be named. */
+#pragma once
+
+#include <glib.h>
+
+#include "core/lib/config.h"
+#include "core/lib/frame.h"
+#include "tally/stream.h"
+
+/* Some bytes of a guest's code, which stand for their page. */
+struct witness {
+    uint64_t address;
+    unsigned size;
+    uint8_t bytes[TALLY_CODE_BYTES];
+};
+
+/* One address space in one run of a VM. */
+struct space {
+    uint64_t vm, run; /* the first is counted from 1, and is 0 for a core's own work */
+    uint64_t root;    /* of its page tables in user mode, else 0 */
+};
+
+struct taken_sample {
+    uint64_t tsc, period;
+    struct space space;
+    uint64_t anchor;
+    const struct witness *witness; /* of a guest's page, or NULL */
+    const struct process *process; /* see layout.h */
+    size_t first_address;
+    uint8_t depth; /* how many addresses it has, the callers included */
+    uint8_t place, event, vcpu;
+    uint16_t core;
+    bool throttled;
+};
+
+struct samples {
+    bool chains;
+    unsigned event_count, vm_count;
+    GArray *list;      /* of struct taken_sample */
+    GArray *addresses; /* of uint64_t */
+    GPtrArray *witnesses;
+    struct sample_decoder *decoders[MAX_CORES];
+};
+
+/* Once the first three fields are set, and the rest is zero. */
+void samples_init(struct samples *samples);
+void samples_release(struct samples *samples);
+
+/* A stream's `take`. The context is the samples. */
+bool samples_take(void *context, unsigned core, struct wire_reader *record);
+
+void samples_sort_by_time(struct samples *samples);
+
+static inline struct taken_sample *samples_at(const struct samples *samples, unsigned index)
+{
+    return &g_array_index(samples->list, struct taken_sample, index);
+}
+
+static inline const uint64_t *samples_addresses(const struct samples *samples,
+                                                const struct taken_sample *sample)
+{
+    return sample->depth ? &g_array_index(samples->addresses, uint64_t, sample->first_address)
+                         : NULL;
+}
+
+static inline bool sample_is_in_host(const struct taken_sample *sample)
+{
+    return sample->place == TALLY_IN_HOST || sample->place == TALLY_IN_HOST_SWITCH;
+}
+
+/* Orders spaces, and the keys of trees that begin with one. */
+int space_compare(const struct space *a, const struct space *b);
