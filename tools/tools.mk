@@ -18,6 +18,8 @@ $(BUILD)/host/%.o: %.c tools/tools.mk | $(PACKAGES)
 	@mkdir -p $(@D)
 	$(CC) $(TOOL_CFLAGS) -MMD -MP -c $< -o $@
 
+$(BUILD)/host/tools/tally/page_write.o: $(wildcard tools/tally/page/*)
+
 $(BUILD)/libtally.a: $(LIBTALLY_SOURCES:%.c=$(BUILD)/host/%.o)
 	@rm -f $@
 	$(AR) rcs $@ $^

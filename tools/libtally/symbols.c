@@ -5,7 +5,24 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/lib/frame.h"
+
 #define MAX_INLINE_DEPTH 32
+
+struct symbols {
+    Dwfl *session;
+    Dwfl_Module *module; /* NULL if the file cannot be read */
+};
+
+static struct symbols load(const char *elf_path)
+{
+    static const Dwfl_Callbacks callbacks = {.find_debuginfo = dwfl_build_id_find_debuginfo};
+    Dwfl *session = dwfl_begin(&callbacks);
+    Dwfl_Module *module = dwfl_report_elf(session, "tally", elf_path, -1, 0, true);
+
+    return (struct symbols){session,
+                            module && dwfl_report_end(session, NULL, NULL) == 0 ? module : NULL};
+}
 
 /* Replaces `scope` by its child that holds the address. */
 static bool descend(Dwarf_Die *scope, Dwarf_Addr address)
@@ -35,13 +52,20 @@ static unsigned find_functions(Dwfl_Module *module, Dwarf_Addr address, const ch
     return count;
 }
 
+/* Returns the source file, or NULL. */
+static const char *find_line(Dwfl_Module *module, Dwarf_Addr address, int *line)
+{
+    Dwfl_Line *source = dwfl_module_getsrc(module, address);
+
+    return source ? dwfl_lineinfo(source, NULL, line, NULL, NULL, NULL) : NULL;
+}
+
 static void print_place(FILE *out, Dwfl_Module *module, Dwarf_Addr address)
 {
     const char *names[MAX_INLINE_DEPTH];
     unsigned count = find_functions(module, address, names);
-    Dwfl_Line *source = dwfl_module_getsrc(module, address);
     int line = 0;
-    const char *file = source ? dwfl_lineinfo(source, NULL, &line, NULL, NULL, NULL) : NULL;
+    const char *file = find_line(module, address, &line);
 
     fputs(names[--count], out);
     if (file)
@@ -65,15 +89,66 @@ static void print_frames(FILE *out, Dwfl_Module *module, const char *at)
 bool symbols_print_backtrace(FILE *out, const char *elf_path, const char *line,
                              struct failure *failure)
 {
-    static const Dwfl_Callbacks callbacks = {.find_debuginfo = dwfl_build_id_find_debuginfo};
-    Dwfl *session = dwfl_begin(&callbacks);
-    Dwfl_Module *module = dwfl_report_elf(session, "tally", elf_path, -1, 0, true);
+    struct symbols symbols = load(elf_path);
 
-    if (module && dwfl_report_end(session, NULL, NULL) == 0)
-        print_frames(out, module, line);
+    if (symbols.module)
+        print_frames(out, symbols.module, line);
     else
         failure_set(failure, STATUS_MACHINE_FAILED, "cannot read the symbols in %s: %s", elf_path,
                     dwfl_errmsg(-1));
-    dwfl_end(session);
-    return module != NULL;
+    dwfl_end(symbols.session);
+    return symbols.module != NULL;
+}
+
+/* The code is one section, and the zeros that fill its last page. */
+static bool has_code(Dwfl_Module *module, Dwarf_Addr offset, uint64_t size, uint64_t checksum)
+{
+    Dwarf_Addr bias;
+    Elf_Scn *section = dwfl_module_address_section(module, &offset, &bias);
+    const Elf_Data *data = section ? elf_getdata(section, NULL) : NULL;
+
+    uint8_t *code;
+    bool matches;
+
+    if (!data || !data->d_buf || offset || size != ALIGN_UP(data->d_size, PAGE_BYTES) ||
+        !(code = calloc(1, size)))
+        return false;
+    matches = frame_checksum(memcpy(code, data->d_buf, data->d_size), size) == checksum;
+    free(code);
+    return matches;
+}
+
+struct symbols *symbols_open(const char *elf_path, uint64_t address, uint64_t size,
+                             uint64_t checksum)
+{
+    struct symbols *symbols = malloc(sizeof(*symbols));
+
+    if (!symbols)
+        return NULL;
+    *symbols = load(elf_path);
+    if (symbols->module && has_code(symbols->module, address, size, checksum))
+        return symbols;
+    symbols_close(symbols);
+    return NULL;
+}
+
+void symbols_close(struct symbols *symbols)
+{
+    if (symbols)
+        dwfl_end(symbols->session);
+    free(symbols);
+}
+
+struct text symbols_site(const struct symbols *symbols, uint64_t address)
+{
+    const char *names[MAX_INLINE_DEPTH];
+    unsigned count = find_functions(symbols->module, address, names);
+    int line = 0;
+    const char *file = find_line(symbols->module, address, &line);
+    struct text site = {0};
+
+    text_add(&site, "%s", names[count - 1]);
+    if (file)
+        text_add(&site, "@%s:%d", basename(file), line);
+    return site;
 }

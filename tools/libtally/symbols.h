@@ -3,7 +3,18 @@
 
 #include <stdio.h>
 
+#include "core/lib/text.h"
 #include "failure.h"
+
+struct symbols;
+
+/* NULL unless the ELF file's code of that address and size has that CRC-32. */
+struct symbols *symbols_open(const char *elf_path, uint64_t address, uint64_t size,
+                             uint64_t checksum);
+void symbols_close(struct symbols *symbols); /* which may be NULL */
+
+/* FUNCTION@FILE:LINE */
+struct text symbols_site(const struct symbols *symbols, uint64_t address);
 
 /* Prints the functions and source lines of each 0xADDRESS in `line`, from the ELF file's DWARF. */
 MUST_CHECK bool symbols_print_backtrace(FILE *out, const char *elf_path, const char *line,

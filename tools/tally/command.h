@@ -12,6 +12,7 @@ struct command {
 extern const struct command attach_command, check_command, list_command, run_command;
 extern const struct command record_command;
 extern const struct command console_command, mpstat_command, stat_command, top_command, vm_command;
+extern const struct command report_command, trace_command;
 
 /* Such as "tally stat (pid 12)", for the list of who holds which counter. */
 const char *command_title(void);

@@ -49,6 +49,16 @@ struct ratio {
     double value;
 };
 
+#define PERCENTILE_COUNT 4
+
+struct percentile {
+    const char *name;
+    unsigned percent;
+};
+
+static const struct percentile percentiles[PERCENTILE_COUNT] = {
+    {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
+
 extern const char *const side_names[TALLY_SIDE_COUNT];
 
 bool scope_has_core(const struct scope *scope, unsigned core);

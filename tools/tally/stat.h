@@ -5,8 +5,6 @@
 #include "sheet.h"
 #include "working_set.h"
 
-#define PERCENTILE_COUNT 4
-
 struct stat_options {
     char *events; /* every -e, joined; NULL for the default ones */
     const char *separator, *path;
@@ -34,14 +32,6 @@ struct stat_job {
     unsigned section_count;
     struct section *sections;
 };
-
-struct percentile {
-    const char *name;
-    unsigned percent;
-};
-
-static const struct percentile percentiles[PERCENTILE_COUNT] = {
-    {"p50", 50}, {"p90", 90}, {"p99", 99}, {"max", 100}};
 
 static inline bool stat_uses_regions(const struct stat_job *job)
 {

@@ -21,6 +21,11 @@ static const struct {
     [ROW_TSC] = {"TSC ticks", "", "tsc"},
 };
 
+const char *summary_row_title(enum summary_row row)
+{
+    return rows[row].title;
+}
+
 static bool same(const char *a, const char *b)
 {
     return strcmp(a, b) == 0;
@@ -154,19 +159,25 @@ static int compare_cost(const void *a, const void *b, void *measure)
     return (left < right) - (left > right);
 }
 
-static void print_reasons(FILE *out, const struct summary_report *report)
+enum summary_row summary_rank_reasons(struct summary_report *report)
 {
     enum summary_row row = report->host.known[ROW_CYCLES] ? ROW_CYCLES : ROW_TSC;
-    struct summary_reason sorted[SUMMARY_MAX_REASONS];
+
+    qsort_r(report->reasons, report->reason_count, sizeof(report->reasons[0]), compare_cost, &row);
+    return row;
+}
+
+static void print_reasons(FILE *out, const struct summary_report *report)
+{
+    struct summary_report sorted = *report;
+    enum summary_row row = summary_rank_reasons(&sorted);
     struct text each = {0};
 
-    memcpy(sorted, report->reasons, sizeof(sorted));
-    qsort_r(sorted, report->reason_count, sizeof(sorted[0]), compare_cost, &row);
     text_add(&each, "%s each", rows[row].title);
     fprintf(out, "\n  %-24s %18s %18s %12s\n", "dearest exit reasons", "exits", each.chars,
             "of HOST");
     for (unsigned i = 0; i < LESSER(report->reason_count, SHOWN_REASONS); i++) {
-        const struct summary_reason *reason = &sorted[i];
+        const struct summary_reason *reason = &sorted.reasons[i];
         uint64_t cost = reason->cost.value[row];
         bool known = reason->cost.known[row];
 

@@ -48,6 +48,11 @@ struct summary {
     struct summary_vm vms[MAX_VMS];
 };
 
+const char *summary_row_title(enum summary_row row);
+
+/* Puts the dearest exit reasons first. Returns what their cost is measured in. */
+enum summary_row summary_rank_reasons(struct summary_report *report);
+
 /* Takes any line of the console. */
 void summary_take_line(struct summary *summary, const char *text);
 

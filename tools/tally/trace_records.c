@@ -1,0 +1,113 @@
+/* Keeps all cores' records until the end, because an exit may be reported long after it began. */
+#include <math.h>
+#include <string.h>
+
+#include "trace.h"
+
+#define SECOND_NS 1000000000UL
+
+/* GLib's arrays count in 32 bits. */
+#define MAX_RECORDS      20000000
+#define MAX_PACKED_BYTES (TALLY_FIELD_COUNT * 10)
+
+struct place {
+    uint64_t tsc;
+    uint32_t offset; /* of its fields, among the packed records */
+    uint16_t core, point;
+};
+
+static void keep(struct trace_job *job, unsigned core, const struct trace_event *event)
+{
+    struct place place = {event->tsc, job->packed_records->len, core, event->point};
+    uint8_t bytes[MAX_PACKED_BYTES];
+    struct wire_writer packed = {bytes, sizeof(bytes), 0, false};
+
+    for_each_bit (field, tally_point_fields(event->point))
+        wire_put(&packed, event->fields[field]);
+    g_byte_array_append(job->packed_records, bytes, (unsigned)packed.size);
+    g_array_append_val(job->places, place);
+}
+
+bool trace_take_record(void *context, unsigned core, struct wire_reader *record)
+{
+    struct trace_job *job = context;
+    struct trace_event event;
+
+    if (!trace_decode(&job->decoders[core], record, &event))
+        return false;
+    if (event.point == TALLY_POINT_COUNT)
+        return true;
+    if (!job->places) {
+        job->places = g_array_new(false, false, sizeof(struct place));
+        job->packed_records = g_byte_array_new();
+    }
+    if (job->places->len < MAX_RECORDS)
+        keep(job, core, &event);
+    else
+        job->surplus++;
+    return true;
+}
+
+static struct trace_event unpack(const struct trace_job *job, const struct place *place)
+{
+    struct wire_reader packed = {job->packed_records->data, job->packed_records->len, place->offset,
+                                 false};
+    struct trace_event event = {.tsc = place->tsc, .point = place->point};
+
+    for_each_bit (field, tally_point_fields(event.point))
+        event.fields[field] = wire_get(&packed);
+    return event;
+}
+
+static int compare_times(const void *a, const void *b)
+{
+    const struct place *left = a, *right = b;
+
+    return (left->tsc > right->tsc) - (left->tsc < right->tsc);
+}
+
+static void print_heading(const struct trace_job *job)
+{
+    fprintf(job->out, TRACE_TEXT_HEADING " on %s\n", job->visit.info->brand);
+    for (unsigned i = 0; i < job->notes->len; i++)
+        fprintf(job->out, TRACE_TEXT_NOTE "%s\n", (const char *)job->notes->pdata[i]);
+    fputs("#       SECONDS  CORE VM/VCPU POINT: FIELDS\n", job->out);
+}
+
+static void print_line(const struct trace_job *job, unsigned core, const struct trace_event *event)
+{
+    uint64_t ns = (uint64_t)llround((double)event->tsc * trace_ns_per_tick(job));
+    json_t *fields = trace_fields(job, event), *value;
+    const char *name;
+
+    fprintf(job->out, "%5lu.%09lu [%03u] %s/%lu %s:", ns / SECOND_NS, ns % SECOND_NS, core,
+            trace_value_text(json_object_get(fields, "vm")).chars, event->fields[TALLY_FIELD_VCPU],
+            point_names[event->point]);
+    json_object_foreach (fields, name, value)
+        if (strcmp(name, "vm") != 0 && strcmp(name, "vcpu") != 0)
+            fprintf(job->out, " %s=%s", name, trace_value_text(value).chars);
+    fputc('\n', job->out);
+    json_decref(fields);
+}
+
+void trace_print_records(struct trace_job *job)
+{
+    unsigned count = job->places ? job->places->len : 0;
+    uint64_t origin = job->stream.start_tsc;
+
+    /* The sort is stable. Some cores begin a little before the stream as a whole. */
+    if (count) {
+        g_array_sort(job->places, compare_times);
+        origin = LESSER(origin, g_array_index(job->places, struct place, 0).tsc);
+    }
+    (job->options.json ? chrome_begin : print_heading)(job);
+    for (unsigned i = 0; i < count && !ferror(job->out); i++) {
+        const struct place *place = &g_array_index(job->places, struct place, i);
+        struct trace_event event = unpack(job, place);
+
+        event.tsc -= origin;
+        (job->options.json ? chrome_print : print_line)(job, place->core, &event);
+    }
+    if (job->options.json)
+        chrome_end(job);
+}
