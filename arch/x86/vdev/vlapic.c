@@ -1,17 +1,22 @@
 /* Which interrupts an APIC accepts, and in what order it delivers them. */
 #include "arch/x86/vdev/vlapic_internal.h"
 
+#include "core/lib/string.h"
+
+/* Another core may be addressing a start-up IPI meanwhile, so `id` and `mode` are left alone. */
 void vlapic_receive_init(struct vlapic *lapic)
 {
-    *lapic = (struct vlapic){
+    const size_t rest = offsetof(struct vlapic, logical_id);
+    const struct vlapic fresh = {
         .timer_deadline = NEVER,
-        .id = lapic->id,
-        .mode = lapic->mode,
         .destination_format = FORMAT_MODEL,
         .spurious = VECTOR,
         .lvt = {[0 ... VLAPIC_LVT_COUNT - 1] = LVT_MASKED},
         .min_period = lapic->min_period,
     };
+
+    memcpy(lapic, &fresh, offsetof(struct vlapic, id));
+    memcpy((char *)lapic + rest, (const char *)&fresh + rest, sizeof(fresh) - rest);
 }
 
 void vlapic_power_on(struct vlapic *lapic, uint32_t id, uint64_t min_period)
