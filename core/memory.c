@@ -7,6 +7,7 @@
 
 static struct memory_range ranges[MAX_FREE_RANGES];
 static size_t range_count;
+static uint64_t taken_bytes;
 
 void memory_add(struct memory_range range)
 {
@@ -32,6 +33,11 @@ uint64_t memory_free_bytes(void)
     for (size_t i = 0; i < range_count; i++)
         bytes += ranges[i].end - ranges[i].start;
     return bytes;
+}
+
+uint64_t memory_taken_bytes(void)
+{
+    return taken_bytes;
 }
 
 static uint64_t range_room(const struct memory_range *range, uint64_t alignment)
@@ -70,6 +76,7 @@ hpa_t memory_take(uint64_t size, uint64_t alignment, unsigned node)
             best = range;
     if (!best)
         return 0;
+    taken_bytes += size;
     whole = *best;
     *best = ranges[--range_count];
     start = ALIGN_UP(whole.start, alignment);
@@ -87,6 +94,7 @@ void *memory_allocate(size_t size, unsigned node)
 
 void memory_release(void *pages, size_t size, unsigned node)
 {
+    taken_bytes -= ALIGN_UP(size, PAGE_BYTES);
     memory_add(
         (struct memory_range){(hpa_t)pages, (hpa_t)pages + ALIGN_UP(size, PAGE_BYTES), node});
 }

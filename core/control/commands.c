@@ -137,7 +137,8 @@ static void reset(void)
 
 static void list_memory(void)
 {
-    line_say("%lu KiB of memory are free", memory_free_bytes() / KIB);
+    line_say("%lu KiB of memory are free; the VMs and the hypervisor hold %lu KiB, besides files",
+             memory_free_bytes() / KIB, memory_taken_bytes() / KIB);
 }
 
 static void help(void);

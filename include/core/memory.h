@@ -13,6 +13,7 @@ struct memory_range {
 
 void memory_add(struct memory_range range);
 uint64_t memory_free_bytes(void);
+uint64_t memory_taken_bytes(void);
 
 /* Not zeroed. From that node if it can, from another if it must; 0 if neither. */
 hpa_t memory_take(uint64_t size, uint64_t alignment, unsigned node);

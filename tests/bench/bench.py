@@ -1,59 +1,36 @@
-"""Prints what exits cost a Linux program, on machines whose TSC counts instructions."""
+"""Prints what Tallyvisor costs, on emulated machines whose TSC counts instructions."""
 import argparse
-import concurrent.futures
-import os
-import re
-from typing import Optional
 
-import guests
+import bare_guest
+import guest_perf
 import harness
-
-COLUMNS = {
-    "cpuid": "CPUID round trip",
-    "port": "Read of port 0x3ff",
-    "sleep": "100 us sleep, late by",
-    "loop": "200M loop, excess",
-}
-# The value is the `telemetry` setting.
-SETUPS = {"no hypervisor": None, "Tallyvisor": "on", "Tallyvisor, telemetry off": "off"}
-KERNEL_OPTIONS = "console=ttyS0 quiet cryptomgr.notests mitigations=off nokaslr norandmaps"
-RESULT = r"exit_cost: (.*) end"
-
-
-def measure(machine: str, guest: tuple[object, ...], telemetry: Optional[str]) -> dict[str, int]:
-    if telemetry is None:
-        output = harness.boot_without_hypervisor(machine, *guest, "--deterministic", until=RESULT)
-    else:
-        run = harness.boot(machine, *guest, "--deterministic", "--set", "mitigations=off",
-                           "--set", "interval=0", "--set", f"telemetry={telemetry}",
-                           seconds=harness.LINUX_SECONDS)
-        output = run.ended_with(harness.CLEAN).output
-    [result] = re.findall(RESULT, output)
-    return {name: int(value) for name, value in re.findall(r"(\w+)=(-?\d+)", result)}
-
-
-def print_row(machine: str, setup: str, cells: list[str]) -> None:
-    figures = (cell.rjust(len(title)) for cell, title in zip(cells, COLUMNS.values()))
-    print(f"{machine:12} {setup:26}", "  ".join(figures), flush=True)
+import linux_guest
+import slow_instructions
+import start_up
+from baselines import Baselines
 
 
 def main() -> None:
+    parts = {
+        "linux": lambda: linux_guest.show(machines, baselines),
+        "bare": lambda: bare_guest.show(machines),
+        "slow": lambda: slow_instructions.show(machines),
+        "start": lambda: start_up.show(machines),
+        "perf": lambda: guest_perf.show(machines, baselines),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("machines", nargs="*", default=harness.EVERY_MACHINE, metavar="MACHINE")
-    machines = parser.parse_args().machines
-    if not set(machines) <= set(harness.EVERY_MACHINE):
-        parser.error(f"the machines are {', '.join(harness.EVERY_MACHINE)}")
+    parser.add_argument("part", nargs="?", choices=parts, help="only this one")
+    parser.add_argument("--machine", action="append", choices=harness.EVERY_MACHINE)
+    parser.add_argument("--reuse", action="store_true",
+                        help="take the figures without Tallyvisor from the last run that had them")
+    options = parser.parse_args()
+    machines = options.machine or list(harness.EVERY_MACHINE)
+    baselines = Baselines(options.reuse)
 
-    init = (guests.FOLDER / "linux" / "exit_cost").read_bytes()
-    guest = guests.linux(guests.initramfs({"init": init}), KERNEL_OPTIONS)
-    print("Instructions on emulated machines, as a Linux guest's user space sees them.")
-    print("Mitigations are off. The first three columns are medians of 1,000.\n")
-    print_row("Machine", "Under", list(COLUMNS.values()))
-    with concurrent.futures.ThreadPoolExecutor(os.cpu_count()) as pool:
-        rows = {(machine, setup): pool.submit(measure, machine, guest, telemetry)
-                for machine in machines for setup, telemetry in SETUPS.items()}
-        for (machine, setup), row in rows.items():
-            print_row(machine, setup, [f"{row.result()[column]:,}" for column in COLUMNS])
+    for name in [options.part] if options.part else parts:
+        parts[name]()
+    if baselines.reused:
+        print("Figures without Tallyvisor come from an earlier run.")
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The `machine` fixture, and which tests run where."""
 import pytest
 
-pytest.register_assert_rewrite("harness", "report", "guests")
+pytest.register_assert_rewrite("audit", "harness", "report", "guests")
 
 import harness  # noqa: E402
 

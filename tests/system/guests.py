@@ -92,6 +92,13 @@ def initramfs(files):
     return harness.scratch_file(archive.stdout)
 
 
+def module_with_dependencies(name):
+    """The files of a module of the cloud kernel and of all it needs, in the order of loading."""
+    path = next(harness.fetch("modules-cloud").rglob(f"{name}.ko"))
+    needed = re.search(rb"\0depends=([^\0]*)", path.read_bytes())[1].decode().split(",")
+    return [file for other in needed if other for file in module_with_dependencies(other)] + [path]
+
+
 def perf_files():
     """Debian's perf with its libraries, and a program for it to measure."""
     libraries = re.findall(r"/\S+", subprocess.check_output(["ldd", PERF], text=True))

@@ -204,23 +204,23 @@ def boot(machine, *args, **options):
 
 
 @contextlib.contextmanager
-def lab_machine(machine, *args):
+def lab_machine(machine, *args, faults="", log=None):
     """The serial line of a machine that the lab has booted without `tally`."""
     lab("setup", machine)
     with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
         command = [LAB, "boot", machine, "--work", work, "--cores", 1, "--memory", 512,
                    "--serial-port", server.getsockname()[1], *args]
-        log = Path(work, "lab.log")
+        log = log or Path(work, "lab.log")
         with log.open("w") as file, started(command, stdin=subprocess.DEVNULL, stdout=file,
-                                            stderr=file):
+                                            stderr=file, env={**os.environ, "TALLY_LAB": faults}):
             assert select.select([server], [], [], BOOT_SECONDS)[0], log.read_text()
             with server.accept()[0] as line:
                 yield line
 
 
-def boot_without_hypervisor(machine, *args, until):
+def boot_without_hypervisor(machine, *args, until, **options):
     """The serial output of Linux on the bare lab machine, up to a pattern."""
-    with lab_machine(machine, *args) as line:
+    with lab_machine(machine, *args, **options) as line:
         stream = Stream(line.fileno(), LINUX_SECONDS)
         stream.expect(until)
         return stream.text

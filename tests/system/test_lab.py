@@ -1,7 +1,6 @@
 """The lab, judged without the hypervisor: stock Linux reads its counters through perf."""
 import functools
 import os
-import re
 import signal
 import socket
 import subprocess
@@ -9,6 +8,8 @@ import tempfile
 from pathlib import Path
 
 import pytest
+
+import guests
 
 ROOT = Path(__file__).parents[2]
 LAB = ROOT / "tools" / "lab" / "lab"
@@ -47,13 +48,6 @@ def output_of(*args):
     return done.stdout.strip()
 
 
-def with_dependencies(name):
-    """The files of a kernel module and of all that it needs, in the order of loading."""
-    path = next(Path(output_of("fetch", "modules-cloud")).rglob(f"{name}.ko"))
-    needed = re.search(rb"\0depends=([^\0]*)", path.read_bytes())[1].decode().split(",")
-    return [file for other in needed if other for file in with_dependencies(other)] + [path]
-
-
 def make_initrd(folder, modules):
     files = {"init": PROBE, **{f"{order}.ko": path for order, path in enumerate(modules)}}
     for name, path in files.items():
@@ -69,7 +63,7 @@ def make_initrd(folder, modules):
 def boot(machine):
     """The serial output and the lab's own. The probe ends the run by resetting the machine."""
     output_of("setup", machine)
-    modules = with_dependencies("kvm-" + machine.partition("-")[2])
+    modules = guests.module_with_dependencies("kvm-" + machine.partition("-")[2])
     with tempfile.TemporaryDirectory() as work, socket.create_server(("127.0.0.1", 0)) as server:
         # The output is small enough to wait in the socket until the machine has gone.
         done = lab("boot", machine, "--work", work, "--deterministic", "--memory", "256",

@@ -65,6 +65,21 @@ static void prefixes_depend_on_the_mode(void **state)
     assert_int_equal(DECODE(64, "\x3e\x48\x0f\x33").action, ACTION_RDPMC);
 }
 
+static void the_audit_knows_its_instructions(void **state)
+{
+    (void)state;
+    assert_int_equal(DECODE(64, "\x0f\x30").action, ACTION_WRMSR);
+    assert_int_equal(DECODE(64, "\x0f\x32").action, ACTION_RDMSR);
+    assert_int_equal(DECODE(64, "\x41\x0f\x78\xc0").action, ACTION_VMREAD);
+    assert_int_equal(DECODE(64, "\x0f\x79\x03").action, ACTION_VMWRITE);
+    assert_int_equal(DECODE(64, "\x66\x0f\x79\xc1").action, ACTION_NONE); /* extrq */
+    assert_int_equal(DECODE(64, "\x0f\x01\xd9").action, ACTION_NONE);     /* vmmcall */
+    assert_int_equal(DECODE(64, "\x0f\x01\xda").action, ACTION_VMLOAD);
+    assert_int_equal(DECODE(64, "\x0f\x01\xdb").action, ACTION_VMSAVE);
+    assert_int_equal(DECODE(64, "\x66\x87\xdb").action, ACTION_MARK);
+    assert_int_equal(DECODE(64, "\x87\xdb").action, ACTION_NONE); /* xchg ebx, ebx */
+}
+
 static void a_flush_names_its_address(void **state)
 {
     /* clflush [r13 + r10 * 4 - 8] */
@@ -103,6 +118,7 @@ int main(void)
         cmocka_unit_test(what_can_fault_is_not_harmless),
         cmocka_unit_test(branches_count_their_stack_but_not_interrupt_frames),
         cmocka_unit_test(prefixes_depend_on_the_mode),
+        cmocka_unit_test(the_audit_knows_its_instructions),
         cmocka_unit_test(a_flush_names_its_address),
         cmocka_unit_test(any_three_bytes_decode),
     };

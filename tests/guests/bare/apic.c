@@ -51,6 +51,11 @@ static void ioapic_write(unsigned index, uint32_t value)
     *device_register(IOAPIC_WINDOW) = value;
 }
 
+uint32_t ioapic_read_selected(void)
+{
+    return *device_register(IOAPIC_WINDOW);
+}
+
 void ioapic_route(unsigned pin, uint8_t vector)
 {
     ioapic_write(IOAPIC_ROUTE(pin) + 1, 0);

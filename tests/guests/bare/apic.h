@@ -30,5 +30,7 @@ void apic_enter_x2apic(void);
 uint32_t apic_read(enum apic_register offset);
 void apic_write(enum apic_register offset, uint32_t value);
 
+uint32_t ioapic_read_selected(void);
+
 /* Sends an edge-triggered pin's interrupts to the APIC with ID 0. */
 void ioapic_route(unsigned pin, uint8_t vector);

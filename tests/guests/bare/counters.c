@@ -97,6 +97,18 @@ SCENARIO(own_counts)
     msr_write(pmu.control, 1);
 }
 
+/* Leaves two counters counting. */
+SCENARIO(count)
+{
+    struct registers pmu = registers();
+
+    msr_write(pmu.select, INSTRUCTIONS | COUNT_IN_KERNEL);
+    msr_write(pmu.select + pmu.stride,
+              (is_amd() ? AMD_BRANCHES : INTEL_BRANCHES) | COUNT_IN_KERNEL);
+    say_number("first", __builtin_ia32_rdpmc(0));
+    say_number("second", __builtin_ia32_rdpmc(1));
+}
+
 /* Overflows `number` times, each at another instruction of the loop. */
 SCENARIO(overflow)
 {

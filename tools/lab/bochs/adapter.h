@@ -39,6 +39,10 @@ void counting_resume(struct vcpu *vcpu);
 /* firmware.cc */
 void firmware_watch_call(bxInstruction_c *instruction);
 
+/* profile.cc */
+void profile_start();
+void profile_instruction(const struct vcpu *vcpu);
+
 /* registers.cc */
 void registers_install(struct vcpu *vcpu);
 void registers_replace_rdpmc(bxInstruction_c *instruction);

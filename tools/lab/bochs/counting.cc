@@ -89,6 +89,14 @@ static __attribute__((noinline)) void switch_context(struct vcpu *vcpu, unsigned
     counting_resume(vcpu);
 }
 
+static __attribute__((noinline)) void audit(struct vcpu *vcpu)
+{
+    if (vcpu->action >= ACTION_RDPMC)
+        core_audit(&vcpu->core, vcpu->action);
+    if (vcpu == vcpus[0])
+        profile_instruction(vcpu);
+}
+
 void lab_before(unsigned index, bxInstruction_c *instruction)
 {
     struct vcpu *vcpu = vcpus[index];
@@ -102,6 +110,8 @@ void lab_before(unsigned index, bxInstruction_c *instruction)
     vcpu->accessing = vcpu->traits & (TRAIT_LOAD | TRAIT_STORE);
     if (vcpu->traits & TRAIT_REPEAT)
         begin_string(vcpu, instruction);
+    if (settings.audit)
+        audit(vcpu);
 }
 
 static void access(struct vcpu *vcpu, uint64_t linear, uint64_t physical, bool store)

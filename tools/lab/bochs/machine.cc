@@ -30,6 +30,8 @@ static void ask_bochs_to_quit(int)
 static void start_audit()
 {
     lab_awake = true;
+    if (settings.profile)
+        profile_start();
     atexit(print_audit);
     signal(SIGTERM, ask_bochs_to_quit);
 }

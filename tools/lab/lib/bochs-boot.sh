@@ -95,5 +95,5 @@ bochs_boot() {
     # Bochs insists on a video BIOS, which OVMF never runs.
     truncate --size 512 bochs-vga.rom
     bochs_configuration >bochsrc
-    exec "$BOCHS" -q -f bochsrc </dev/null >&2
+    LAB_PROFILE=$(setting profile) exec "$BOCHS" -q -f bochsrc </dev/null >&2
 }

@@ -89,6 +89,29 @@ void core_vmrun(struct core *core, uint64_t vmcb, unsigned cpl, bool flush_tlb)
     core_commit(core);
 }
 
+void core_audit(struct core *core, enum action action)
+{
+    if (action == ACTION_MARK) {
+        core_commit(core);
+        core_print_audit(core);
+    } else if (!core_in_guest(core)) {
+        core->host_actions[action]++;
+    }
+}
+
+static void print_host_actions(const struct core *core)
+{
+    static const char *const names[ACTION_MARK] = {
+        [ACTION_RDPMC] = "rdpmc",   [ACTION_RDMSR] = "rdmsr",     [ACTION_WRMSR] = "wrmsr",
+        [ACTION_VMREAD] = "vmread", [ACTION_VMWRITE] = "vmwrite", [ACTION_VMLOAD] = "vmload",
+        [ACTION_VMSAVE] = "vmsave"};
+
+    fprintf(stderr, "lab: audit: core=%u side=host", core->pmu.core);
+    for (enum action action = ACTION_RDPMC; action < ACTION_MARK; action++)
+        fprintf(stderr, " %s=%" PRIu64, names[action], core->host_actions[action]);
+    fputc('\n', stderr);
+}
+
 void core_print_audit(const struct core *core)
 {
     for (unsigned guest = 0; guest < 2; guest++) {
@@ -101,4 +124,5 @@ void core_print_audit(const struct core *core)
             fputc('\n', stderr);
         }
     }
+    print_host_actions(core);
 }

@@ -2,6 +2,7 @@
 #ifndef LAB_CORE_H
 #define LAB_CORE_H
 
+#include "decode.h"
 #include "memory.h"
 #include "pmu.h"
 
@@ -13,6 +14,8 @@ struct core {
     /* Kept apart from the counters, and never wrapped: host or guest, then kernel or user. */
     uint64_t totals[2][2][EVENT_COUNT];
     uint64_t entries;
+    /* How often the host has begun each instruction that the audit lists. */
+    uint64_t host_actions[ACTION_MARK];
     uint64_t last_guest;
     /* For `foreign-nmis`. The adapter clears `nmi_pending` when it delivers one. */
     uint64_t nmis_sent, last_nmi_entry, instructions_to_nmi;
@@ -35,6 +38,8 @@ void core_enter_guest(struct core *core, uint64_t control_block, bool flush_tlb)
 /* The same, and VMRUN retires in the guest, at the privilege level that it enters. */
 void core_vmrun(struct core *core, uint64_t vmcb, unsigned cpl, bool flush_tlb);
 
+/* For ACTION_RDPMC and those after it. A mark prints the audit. */
+void core_audit(struct core *core, enum action action);
 void core_print_audit(const struct core *core);
 
 static inline bool core_in_guest(const struct core *core)

@@ -39,6 +39,7 @@ enum {
 };
 enum {
     MOD_REGISTER = 3,
+    REGISTER_BX = 3,
     RM_SIB = 4,
     RM_NO_BASE = 5,
     SIB_NO_INDEX = 4
@@ -262,11 +263,19 @@ static unsigned traits_of(const struct parser *parser)
 
 static enum action system_group_action(const struct parser *parser)
 {
+    /* The last is INVLPGA. */
+    static const enum action svm[8] = {
+        [0] = ACTION_VMRUN, [2] = ACTION_VMLOAD, [3] = ACTION_VMSAVE, [7] = ACTION_FLUSH_GUEST_TLB};
+
     if (parser->mod != MOD_REGISTER)
         return parser->reg == 7 ? ACTION_FLUSH_PAGE : ACTION_NONE; /* INVLPG */
-    if (parser->reg == 3 && parser->rm == 0)
-        return ACTION_VMRUN;
-    return parser->reg == 3 && parser->rm == 7 ? ACTION_FLUSH_GUEST_TLB : ACTION_NONE; /* INVLPGA */
+    return parser->reg == 3 ? svm[parser->rm] : ACTION_NONE;
+}
+
+static bool is_xchg_bx_bx(const struct parser *parser)
+{
+    return parser->selector == PREFIX_OPERAND_SIZE && !parser->rex && parser->mod == MOD_REGISTER &&
+           parser->reg == REGISTER_BX && parser->rm == REGISTER_BX;
 }
 
 static enum action action_of(const struct parser *parser)
@@ -274,6 +283,8 @@ static enum action action_of(const struct parser *parser)
     if (parser->vector || parser->lock)
         return ACTION_NONE;
     switch ((unsigned)parser->map << 8 | parser->opcode) {
+    case MAP_PLAIN << 8 | 0x87:
+        return is_xchg_bx_bx(parser) ? ACTION_MARK : ACTION_NONE;
     case MAP_0F << 8 | 0x01:
         return system_group_action(parser);
     case MAP_0F << 8 | 0x08: /* INVD */
@@ -281,8 +292,16 @@ static enum action action_of(const struct parser *parser)
         return ACTION_FLUSH_CACHES;
     case MAP_0F << 8 | 0x22: /* MOV to a control register */
         return parser->reg == 3 || parser->reg == 4 ? ACTION_FLUSH_TLB : ACTION_NONE;
+    case MAP_0F << 8 | 0x30:
+        return ACTION_WRMSR;
+    case MAP_0F << 8 | 0x32:
+        return ACTION_RDMSR;
     case MAP_0F << 8 | 0x33:
         return ACTION_RDPMC;
+    case MAP_0F << 8 | 0x78: /* With a prefix, these two are AMD's EXTRQ and INSERTQ. */
+        return parser->selector ? ACTION_NONE : ACTION_VMREAD;
+    case MAP_0F << 8 | 0x79:
+        return parser->selector ? ACTION_NONE : ACTION_VMWRITE;
     case MAP_0F << 8 | 0xae: /* CLFLUSH, CLFLUSHOPT */
         return parser->mod != MOD_REGISTER && parser->reg == 7 ? ACTION_FLUSH_LINE : ACTION_NONE;
     default:
@@ -336,6 +355,8 @@ struct instruction decode(const uint8_t *bytes, size_t length, unsigned code_bit
     parse_opcode(&parser);
     instruction.traits = traits_of(&parser);
     instruction.action = action_of(&parser);
+    if (instruction.action == ACTION_MARK)
+        instruction.traits &= ~(unsigned)TRAIT_HARMLESS;
     if (parser.other_address_size)
         instruction.address_bits = code_bits == 32 ? 16 : 32;
     if (instruction.action == ACTION_FLUSH_PAGE || instruction.action == ACTION_FLUSH_LINE)

@@ -21,19 +21,27 @@ enum trait {
     /* A branch that changes CS. */
     TRAIT_FAR = 1 << 4,
     TRAIT_SOFTWARE_INTERRUPT = 1 << 5,
-    /* Known never to fault or exit. */
+    /* Known never to fault or exit, and with no action. */
     TRAIT_HARMLESS = 1 << 6,
 };
 
 enum action {
     ACTION_NONE,
-    ACTION_RDPMC,
     ACTION_VMRUN,
     ACTION_FLUSH_TLB,
     ACTION_FLUSH_GUEST_TLB,
     ACTION_FLUSH_PAGE,
     ACTION_FLUSH_LINE,
     ACTION_FLUSH_CACHES,
+    /* The rest are of interest to the audit. */
+    ACTION_RDPMC,
+    ACTION_RDMSR,
+    ACTION_WRMSR,
+    ACTION_VMREAD,
+    ACTION_VMWRITE,
+    ACTION_VMLOAD,
+    ACTION_VMSAVE,
+    ACTION_MARK,
 };
 
 struct instruction {

@@ -47,7 +47,7 @@ static enum amd_pmu amd_pmu(const char *text)
 
 struct settings settings_parse(const char *text)
 {
-    bool hybrid = equals(text, "hybrid", "on");
+    bool hybrid = equals(text, "hybrid", "on"), profile = find(text, "profile");
 
     return (struct settings){
         .pmu_off = equals(text, "pmu", "off"),
@@ -66,6 +66,7 @@ struct settings settings_parse(const char *text)
         .no_global_ctrl_load = equals(text, "no-global-ctrl-load", "on"),
         .vmx_locked_off = equals(text, "vmx-locked-off", "on"),
         .svm_locked_off = equals(text, "svm-locked-off", "on"),
-        .audit = equals(text, "audit", "on"),
+        .audit = profile || equals(text, "audit", "on"),
+        .profile = profile,
     };
 }

@@ -31,6 +31,7 @@ struct settings {
     bool vmx_locked_off;
     bool svm_locked_off;
     bool audit;
+    bool profile;
 };
 
 /* `lab boot` has validated the text, which may be NULL. Keys meant for it are passed over. */

@@ -119,6 +119,22 @@ static void hook_flushes(insn_t *insn, const struct instruction *decoded)
     }
 }
 
+static void on_audited(unsigned index, void *action)
+{
+    struct vcpu *vcpu = vcpus[index];
+
+    tally_close(vcpu);
+    core_audit(&vcpu->core, (enum action)(uintptr_t)action);
+    tally_open(vcpu);
+}
+
+static void hook_audit(insn_t *insn, enum action action)
+{
+    if (settings.audit && action >= ACTION_RDPMC)
+        qemu_plugin_register_vcpu_insn_exec_cb(insn, on_audited, QEMU_PLUGIN_CB_NO_REGS,
+                                               as_argument(action));
+}
+
 static bool is_near_branch(unsigned traits)
 {
     return (traits & (TRAIT_BRANCH | TRAIT_FAR)) == TRAIT_BRANCH;
@@ -225,6 +241,7 @@ static void hook_block(struct qemu_plugin_tb *block, size_t length)
         hook_counting(insn, &decoded, tally, earlier);
         hook_accesses(insn, decoded.traits);
         hook_flushes(insn, &decoded);
+        hook_audit(insn, decoded.action);
         earlier = 0;
     }
 }

@@ -1,0 +1,66 @@
+"""What Debian's `perf record` at 1 kHz costs tests/guests/linux/plain_loop.c."""
+import functools
+import re
+
+import audit
+import guests
+import harness
+import table
+from baselines import Baselines, Figures
+from linux_guest import KERNEL_OPTIONS
+
+SCRIPT = """
+mount -t devtmpfs dev /dev
+export PATH=/bin:/usr/bin
+plain_loop
+perf record -B --no-bpf-event -F 1000 plain_loop
+echo finished
+"""
+
+
+@functools.cache
+def guest() -> tuple[object, ...]:
+    files = {**guests.perf_files(),
+             "bin/plain_loop": (guests.FOLDER / "linux" / "plain_loop").read_bytes()}
+    return tuple(guests.linux(guests.shell_initramfs(SCRIPT, files),
+                              f"console=ttyS0 {KERNEL_OPTIONS}"))
+
+
+def figures(output: str, instructions: list[int]) -> Figures:
+    """Each list has the run without perf, then the one with it."""
+    ticks = [int(number) for number in re.findall(r"plain_loop: ticks=(\d+) end", output)]
+    [samples] = re.findall(r"\((\d+) samples\)", output)
+    return {"samples": int(samples), "own": instructions[1], "ticks": ticks[1],
+            "own_added": instructions[1] - instructions[0], "ticks_added": ticks[1] - ticks[0]}
+
+
+def alone(machine: str) -> Figures:
+    log = harness.scratch_file(b"")
+    output = harness.boot_without_hypervisor(machine, *guest(), "--deterministic", until="finished",
+                                             faults="audit=on", log=log)
+    return figures(output, [span["host"] for span in audit.spans(log.read_text())])
+
+
+def tallyvisor(machine: str) -> Figures:
+    conf = guests.configuration(guests.section("guest", guest(), counters=2))
+    run = harness.boot(machine, conf, "--verbose", *audit.LEAN, faults="audit=on",
+                       seconds=harness.LINUX_SECONDS).ended_with(harness.CLEAN)
+    vmrun = machine != harness.BOCHS_INTEL  # which the audit, like AMD, charges to the guest
+    return figures(run.output, [span["guest"] - vmrun * span["entries"]
+                                for span in audit.spans(run.errors)])
+
+
+def rows(machine: str, baselines: Baselines) -> list[table.Row]:
+    bare, ours = baselines.get(alone, machine), tallyvisor(machine)
+    more = {key: ours[key] / bare[key] - 1 for key in ("own", "ticks")}
+    return [[machine, "No hypervisor", bare["samples"], bare["own_added"], bare["ticks_added"], "",
+             ""],
+            [machine, "Tallyvisor", ours["samples"], ours["own_added"], ours["ticks_added"],
+             f"{more['own']:+.2%}", f"{more['ticks']:+.2%}"]]
+
+
+def show(machines: list[str], baselines: Baselines) -> None:
+    table.show("A loop of 100M instructions under `perf record -F 1000`, with `counters = 2`.",
+               ["Machine", "Under", "Samples", "Own instructions added", "Ticks added",
+                "All own, against bare", "All ticks, against bare"],
+               [row for machine in machines for row in rows(machine, baselines)])

@@ -1,0 +1,15 @@
+/* Plain user-mode work, between two marks for the lab's audit. It prints the TSC ticks taken. */
+#include <stdint.h>
+#include <stdio.h>
+#include <x86intrin.h>
+
+#define LOOP_INSTRUCTIONS 100000000
+
+int main(void)
+{
+    uint64_t trips = LOOP_INSTRUCTIONS / 2, start = __rdtsc();
+
+    __asm__ volatile("xchg %%bx, %%bx; 1: dec %0; jnz 1b; xchg %%bx, %%bx" : "+r"(trips) : : "cc");
+    printf("plain_loop: ticks=%llu end\n", __rdtsc() - start);
+    return 0;
+}
