@@ -1,4 +1,6 @@
 """The `machine` fixture, and which tests run where."""
+import re
+
 import pytest
 
 pytest.register_assert_rewrite("audit", "harness", "report", "guests")
@@ -12,7 +14,9 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if "machine" in metafunc.fixturenames:
+    chosen = any("machine" in re.findall(r"\w+", str(mark.args[0]))
+                 for mark in metafunc.definition.iter_markers("parametrize"))
+    if "machine" in metafunc.fixturenames and not chosen:
         marker = metafunc.definition.get_closest_marker("machines")
         metafunc.parametrize("machine", marker.args if marker else harness.USUAL_MACHINES)
 

@@ -36,8 +36,9 @@ echo 'ada:x:1000:' >root/etc/group
 PATH=$PATH:/usr/sbin:/sbin mke2fs -q -t ext4 -E root_owner=0:0 -d root made 5M
 """
 
-# The payload of the cloud kernel's bzImage is LZ4, followed by its unpacked size.
-MAKE_VMLINUX = 'tail -c "+$(($2 + 1))" "$1" | head -c "$(($3 - 4))" | lz4 -d >made'
+# The payload of a bzImage is followed by its unpacked size.
+MAKE_VMLINUX = 'tail -c "+$(($2 + 1))" "$1" | head -c "$(($3 - 4))" | "$4" -d >made'
+PACKERS = {"kernel-cloud": "lz4", "kernel-generic": "xz"}
 SETUP_SECTORS_AT, PAYLOAD_AT = 0x1f1, 0x248
 
 
@@ -66,9 +67,10 @@ def root_disk():
     return made_by(MAKE_ROOT, harness.fetch("busybox"))
 
 
-def vmlinux():
-    """The cloud kernel's ELF file, which has a PVH entry."""
-    kernel = harness.fetch("kernel-cloud")
+def vmlinux(name="kernel-cloud"):
+    """The ELF file inside a kernel's bzImage, which has a PVH entry."""
+    kernel = harness.fetch(name)
     image = kernel.read_bytes()
     offset, size = struct.unpack_from("<II", image, PAYLOAD_AT)
-    return made_by(MAKE_VMLINUX, kernel, (image[SETUP_SECTORS_AT] + 1) * 512 + offset, size)
+    start = (image[SETUP_SECTORS_AT] + 1) * 512 + offset
+    return made_by(MAKE_VMLINUX, kernel, start, size, PACKERS[name])

@@ -27,6 +27,14 @@ def test_no_vcpu_waits_for_the_uart(machine):
     assert ports["instructions"] < 1000 * ports["count"]
 
 
+def test_the_core_that_serves_the_line_does_not_wait_for_it_either(machine):
+    run = flood(machine)
+    own_work = sum(run.reports("loud", vcpu)[-1].events("SELF", "WORK")["instructions"]
+                   for vcpu in (0, 1))
+    # Bochs runs 8,680 instructions in the time that the line takes for a byte.
+    assert own_work < 1000 * len(run.output)
+
+
 def test_lines_never_interleave(machine):
     for line in flood(machine).output.splitlines():
         assert len(re.findall(r"tally: |\w+: telem\.|\w+\| ", line)) == 1, line

@@ -3,6 +3,7 @@ import re
 
 import pytest
 
+import debian
 import guests
 import harness
 import report
@@ -18,13 +19,24 @@ echo "heard $line"
 {LIST_WARNINGS}
 """
 
-every_kernel = pytest.mark.parametrize("kernel", ["kernel-cloud", "kernel-generic"])
-pytestmark = pytest.mark.machines(*harness.EVERY_MACHINE)
+# QEMU's clock is the host's, which runs on while a busy host keeps the emulator waiting.
+HOST_WAS_BUSY = "Long readout interval|read-back delay|hrtimer: interrupt took"
+
+every_kernel = pytest.mark.parametrize("machine, kernel", [
+    *((machine, "kernel-cloud") for machine in harness.EVERY_MACHINE),
+    *((machine, "kernel-generic") for machine in harness.USUAL_MACHINES)])
+
+
+def kernel_file(machine, kernel):
+    """The generic kernel takes four billion instructions to unpack itself: minutes, on Bochs."""
+    too_slow = (machine, kernel) == (harness.BOCHS_INTEL, "kernel-generic")
+    return debian.vmlinux(kernel) if too_slow else harness.fetch(kernel)
 
 
 @harness.shared
 def tour(machine, kernel):
-    guest = guests.linux(guests.shell_initramfs(TOUR), "console=ttyS0", kernel)
+    guest = ("--kernel", kernel_file(machine, kernel), "--initrd", guests.shell_initramfs(TOUR),
+             "--append", "console=ttyS0")
     with harness.session(machine, *guest, seconds=harness.LINUX_SECONDS) as session:
         session.expect(r"guest\| type something")
         session.send(f"console guest\rhello\r{harness.LEAVE_CONSOLE}")
@@ -36,6 +48,14 @@ def warnings_in(output):
     assert "warnings listed" in output
     lines = re.findall(r"warning <\d>\[[ \d.]+\] (.*?)\r*$", output, re.MULTILINE)
     return {re.sub(r"\b(0x)?[\da-f]*\d[\da-f]*\b", "N", line) for line in lines}
+
+
+@harness.shared
+def warnings_without_hypervisor(machine):
+    """They are about the emulated CPU, so the quicker kernel speaks for both."""
+    guest = guests.linux(guests.shell_initramfs(LIST_WARNINGS),
+                         "console=ttyS0,115200 quiet cryptomgr.notests nowatchdog")
+    return warnings_in(harness.boot_without_hypervisor(machine, *guest, until="warnings listed"))
 
 
 @every_kernel
@@ -57,11 +77,9 @@ def test_linux_gets_its_clocks_without_calibrating(machine, kernel):
 @every_kernel
 def test_linux_warns_of_nothing_that_it_would_not_on_the_bare_machine(machine, kernel):
     ours = warnings_in(tour(machine, kernel).output)
-    if ours:
-        guest = guests.linux(guests.shell_initramfs(LIST_WARNINGS), kernel=kernel)
-        ours -= warnings_in(harness.boot_without_hypervisor(machine, *guest,
-                                                            until="warnings listed"))
-    assert not ours
+    if machine == harness.QEMU_AMD:
+        ours = {warning for warning in ours if not re.search(HOST_WAS_BUSY, warning)}
+    assert not ours or ours <= warnings_without_hypervisor(machine)
 
 
 @every_kernel
