@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-pytest.register_assert_rewrite("audit", "harness", "report", "guests")
+pytest.register_assert_rewrite("audit", "harness", "report", "guests", "visits")
 
 import harness  # noqa: E402
 
@@ -18,7 +18,14 @@ def pytest_generate_tests(metafunc):
                  for mark in metafunc.definition.iter_markers("parametrize"))
     if "machine" in metafunc.fixturenames and not chosen:
         marker = metafunc.definition.get_closest_marker("machines")
-        metafunc.parametrize("machine", marker.args if marker else harness.USUAL_MACHINES)
+        metafunc.parametrize("machine", marker.args if marker else harness.USUAL_MACHINES,
+                             indirect=True)
+
+
+@pytest.fixture(scope="module")
+def machine(request):
+    """Its scope lets a file's tests take turns with one running machine."""
+    return request.param
 
 
 def machine_of(item):

@@ -162,6 +162,12 @@ class Session(Stream):
             self.position = 0
             self.expect(pattern)
 
+    def await_error(self, text):
+        """Waits until standard error holds it."""
+        while text.encode() not in (said := os.pread(self.errors.fileno(), 1 << 20, 0)):
+            assert time.monotonic() < self.deadline and self.process.poll() is None, said
+            time.sleep(0.05)
+
     def stop_guest(self, name="guest"):
         """The machine stays on after the user has stopped its last VM, until Ctrl-C."""
         self.command(f"vm stop {name}", "tally: all VMs have stopped")
