@@ -16,6 +16,7 @@ enum uart_register {
 };
 
 #define FIFO_ENABLE      0x01
+#define FIFO_TRIGGER_14  0xc0
 #define ID_FIFO_ENABLED  0xc0
 #define LINE_8N1         0x03
 #define LINE_DIVISOR     0x80
@@ -88,7 +89,8 @@ bool uart_open(uint16_t port, uint32_t baud)
     port_write(base + DIVISOR_HIGH, (uint8_t)(divisor >> 8));
     port_write(base + LINE_CONTROL, LINE_8N1);
     port_write(base + INTERRUPT_ENABLE, 0);
-    port_write(base + FIFO_CONTROL, FIFO_ENABLE);
+    /* A UART that holds the sender back does so at the trigger level, so that is set high. */
+    port_write(base + FIFO_CONTROL, FIFO_ENABLE | FIFO_TRIGGER_14);
     port_write(base + MODEM_CONTROL, MODEM_DTR_RTS);
     fifo_bytes =
         (port_read(base + INTERRUPT_ID) & ID_FIFO_ENABLED) == ID_FIFO_ENABLED ? FIFO_BYTES : 1;

@@ -122,6 +122,10 @@ def test_noise_makes_results_late_or_lost_but_never_wrong(machine, tmp_path):
         clean = counter.read(exit_times=True)
         assert values(clean.guest) == {name: 2 * count for name, count in TRUTH.items()}
         assert all((it.vcpus, it.cores) == (clean.vcpus, clean.cores) for it in readings)
+        cable.unplugged.set()
+        cable.thread.join()
+        with pytest.raises(tally.MachineFailed, match="has stopped answering"):
+            counter.read()
 
 
 @pytest.mark.machines(harness.QEMU_AMD)

@@ -142,12 +142,13 @@ static void a_lab_machine_gets_no_lease_and_its_firmware_no_frame(void **state)
     struct message sent;
 
     (void)state;
-    relay.lab = "qemu-amd";
+    relay.lab = "bochs-intel";
     say_hello(own, 11, 0);
     assert_int_equal(channel_backlog(&relay.line), 0);
     hear("BdsDxe: ttally");
     hear(": AMD SVM");
     say_hello(own, 11, 0);
+    assert_in_range(channel_backlog(&relay.line), 10, 30); /* and no waking */
     sent = drain(&relay.line, NULL);
     assert_true(sent.number == TALLY_HELLO && sent.rest.size == 1 && sent.rest.data[0] == 0);
     assert_int_equal(relay_keep_time(&relay, 0), NEVER);

@@ -7,10 +7,9 @@
 #include "message.h"
 #include "port.h"
 
-/* A quiet UART is polled every 20 ms, for a second after input. An idle emulator's clock races. */
-#define WAKING_MS         24
-#define AWAKE_MS          300
-#define EMULATED_AWAKE_MS 30
+/* A quiet UART is polled every 20 ms, and more often for a second after input. */
+#define WAKING_MS 24
+#define AWAKE_MS  300
 
 #define RENEW_MS     (3 * SECOND_MS)
 #define BYE_AGAIN_MS 500
@@ -21,10 +20,11 @@ static bool has_booted(const struct relay *relay)
     return !relay->lab || !HYPERVISOR_PREFIX[relay->prefix_seen];
 }
 
-/* Spare starts of a frame keep the line busy until the hypervisor looks. QEMU loses no input. */
+/* Spare starts of a frame keep the line busy until the hypervisor looks. Emulators lose no input.
+ */
 static unsigned count_starts(const struct relay *relay, uint64_t now)
 {
-    if (now < relay->awake_until || (relay->lab && !strstr(relay->lab, "bochs")))
+    if (now < relay->awake_until || relay->lab)
         return 1;
     return relay->baud / PORT_BITS_PER_BYTE * WAKING_MS / SECOND_MS + 1;
 }
@@ -40,7 +40,7 @@ static void send_request(struct relay *relay, const struct message *request, uin
     while (starts--)
         channel_send(&relay->line, frame.chars, 1);
     channel_send(&relay->line, frame.chars, frame.size);
-    relay->awake_until = now + (relay->lab ? EMULATED_AWAKE_MS : AWAKE_MS);
+    relay->awake_until = now + AWAKE_MS;
 }
 
 static struct relayed_session *session_find(struct relay *relay, uint64_t number)
