@@ -18,7 +18,8 @@ version=$(ls root/lib/modules)
 mkdir -p root/dev root/tmp root/var/tmp root/proc
 touch root/dev/null
 ln -s mawk root/usr/bin/awk
-printf 'MODULES=list\nBUSYBOX=n\nCOMPRESS=zstd\nRESUME=none\n' >root/etc/initramfs-tools/conf.d/guest
+printf 'MODULES=list\nBUSYBOX=n\nCOMPRESS=zstd\nRESUME=none\n' \
+    >root/etc/initramfs-tools/conf.d/guest
 printf 'virtio_pci\nvirtio_blk\n' >root/etc/initramfs-tools/modules
 PATH=/usr/sbin:/usr/bin:/sbin:/bin unshare --map-root-user --root=root \
     sh -ec "ldconfig; depmod $version; mkinitramfs -o /made $version"

@@ -42,8 +42,9 @@ def talk(machine):
         said.help = session.command("help", "whole machine")
         said.unknown = session.command("vm explode\rvm stop\rvm stop nobody", "no vm.*\n")
         said.edited = session.command("junk\x15  VM\tlisp\x7ft\x1b[A  Sleeper ", LISTED)
-        said.misfits = session.command("vm start relic\rvm resume relic\rvm stop wide\rvm nmi wide\r"
-                                       "report wide\rvm regs wide\rvm list wide", LISTED)
+        said.misfits = session.command("vm start relic\rvm resume relic\rvm stop wide\r"
+                                       "vm nmi wide\rreport wide\rvm regs wide\rvm list wide",
+                                       LISTED)
         session.command("vm start wide", "wide started")
         said.unstarted = session.command("vm regs wide", "vCPU 1: .*\n")
         use_vms(session, said)
@@ -168,7 +169,8 @@ def test_mpstat_merges_user_and_kernel_time_only_if_no_counter_is_free(machine):
 
 def test_mpstat_tells_user_time_from_kernel_time(machine):
     conf = guests.configuration(small("kernel", "spin"), small("user", "spin_in_ring3", cores=1))
-    with harness.session(machine, conf, "--set", "telemetry=off", "--set", "interval=200ms") as session:
+    settings = "--set", "telemetry=off", "--set", "interval=200ms"
+    with harness.session(machine, conf, *settings) as session:
         session.expect("user: telem.0>STATE")
         session.command("reset", "again from 0")
         session.expect("(?s)(user: telem..>STATE.*){2}")

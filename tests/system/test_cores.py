@@ -32,7 +32,8 @@ def check_smp(run, vm, vcpus):
 @only_on_qemu
 @pytest.mark.parametrize("mode, faults", [("x2APIC", ""), ("xAPIC", " cpu=topoext=on,x2apic=off")])
 def test_a_machine_with_sparse_apic_ids_is_described_and_used(machine, mode, faults):
-    conf = guests.configuration(small("wide", "smp=3", cores="11, 0, 6"), small("twin", "", cores=7))
+    conf = guests.configuration(small("wide", "smp=3", cores="11, 0, 6"),
+                                small("twin", "", cores=7))
     run = harness.boot(machine, conf, "--host-memory", "256M", faults=SERVER + faults)
     run.ended_with(harness.CLEAN)
     assert re.search(f"TSC at .*; {mode}", run.output)
@@ -97,7 +98,8 @@ def test_as_many_vms_as_the_limit_share_a_core(machine):
 ], ids=["overlap", "missing-core", "same-name", "memory"])
 def test_what_does_not_fit_is_refused_with_its_line_before_any_guest_starts(machine, keys,
                                                                             complaint):
-    conf = guests.configuration(small("first", ""), f"[vm second]\nkernel = {guests.COUNTED}\n", keys)
+    conf = guests.configuration(small("first", ""), f"[vm second]\nkernel = {guests.COUNTED}\n",
+                                keys)
     run = harness.boot(machine, conf, "--host-cores", 1, "--host-memory", "256M")
     assert re.search(complaint, re.search(":7: (.*)", run.ended_with(harness.BAD_INPUT).errors)[1])
     assert "started" not in run.output
