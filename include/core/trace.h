@@ -1,6 +1,7 @@
 /* Trace points. While nobody traces, each costs one test, and the exit path has none. */
 #pragma once
 
+#include "arch/x86/instructions.h"
 #include "core/vcpu.h"
 #include "telemetry/trace_log.h"
 
@@ -19,8 +20,7 @@ void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
 /* The same for something that happens now: TRACE(core, vcpu, IRQ, [TALLY_FIELD_VECTOR] = 2). */
 #define TRACE(here, vcpu, point, ...)                                                              \
     (traces(here, TALLY_POINT_##point)                                                             \
-         ? trace_add(vcpu, TALLY_POINT_##point, __builtin_ia32_rdtsc(),                            \
-                     &(struct trace_record){{__VA_ARGS__}})                                        \
+         ? trace_add(vcpu, TALLY_POINT_##point, tsc_read(), &(struct trace_record){{__VA_ARGS__}}) \
          : (void)0)
 
 /* An IPI's way, for a core that traces() them: its sender, its injection, and any later exit. */

@@ -1,4 +1,6 @@
-/* Links: arch/x86/vdev/[a-z]*.c core/lib/ring.c */
+/* Links: arch/x86/vdev/[a-z]*.c core/lib/ring.c -pthread */
+#include <pthread.h>
+
 #include "vdev_test.h"
 
 #define MIN_PERIOD 1000
@@ -319,6 +321,29 @@ TEST(random_accesses_never_leave_a_deadline_behind)
     }
 }
 
+static void *take_inits(void *is_done)
+{
+    for (unsigned i = 0; i < 200000; i++)
+        vlapic_receive_init(&lapic);
+    __atomic_store_n((bool *)is_done, true, __ATOMIC_RELEASE);
+    return NULL;
+}
+
+/* A start-up IPI follows its INIT at once, from another core. */
+static void an_apic_stays_addressable_while_it_takes_an_init(void **state)
+{
+    bool is_done = false, was_addressed = true;
+    pthread_t thread;
+
+    (void)state;
+    vlapic_power_on(&lapic, 1, MIN_PERIOD);
+    assert_int_equal(pthread_create(&thread, NULL, take_inits, &is_done), 0);
+    while (!__atomic_load_n(&is_done, __ATOMIC_ACQUIRE))
+        was_addressed &= vlapic_is_addressed(&lapic, &(struct irq_message){.destination = 1});
+    pthread_join(thread, NULL);
+    assert_true(was_addressed);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -326,6 +351,7 @@ int main(void)
         cmocka_unit_test_setup(modes_change_only_as_the_manual_allows, fresh_lapic),
         cmocka_unit_test_setup(the_x2apic_faults_on_what_is_reserved, fresh_lapic),
         cmocka_unit_test_setup(destinations_are_physical_flat_or_clustered, fresh_lapic),
+        cmocka_unit_test(an_apic_stays_addressable_while_it_takes_an_init),
         cmocka_unit_test_setup(commands_become_messages, fresh_lapic),
         cmocka_unit_test_setup(errors_are_latched_and_interrupt, fresh_lapic),
         cmocka_unit_test_setup(only_a_lone_edge_triggered_eoi_can_wait, fresh_lapic),

@@ -159,7 +159,8 @@ static void add_vm(void *pointer, void *page)
     if (!vm->has_exits)
         return;
     if (!vm->has_turns)
-        page_note(page, page_text("GUEST's time is unknown: the trace lacks the point sched."));
+        page_note(page,
+                  page_text("GUEST is left out: the trace has no turns from the point sched."));
     page_add_measure(page_add_timeline(page,
                                        page_text("%s: %sHOST over time", vm->name,
                                                  vm->has_turns ? "GUEST against " : ""),

@@ -120,3 +120,11 @@ SCENARIO(touch)
     for (uint64_t page = 0; page < number; page++)
         (void)area[page * PAGE_BYTES];
 }
+
+/* The same, until the VM is stopped. */
+SCENARIO(retouch)
+{
+    say_number("pages", number);
+    for (;;)
+        scenario_touch(number);
+}

@@ -1,0 +1,151 @@
+"""tally report, with its pages opened in a real browser."""
+import collections
+import re
+
+import pytest
+from selenium.webdriver.support.select import Select
+
+import browser
+import guests
+import harness
+import traces
+
+MARKUP = "</script><img/src=x/onerror=document.title=1><!--&amp;"
+
+
+@pytest.fixture(scope="module")
+def driver():
+    with browser.chromium() as started:
+        yield started
+
+
+@pytest.fixture
+def show(driver, tmp_path):
+    def make_and_open(contents, name="input"):
+        path = tmp_path / name
+        path.write_bytes(contents)
+        harness.tally("report", path).ended_with(harness.CLEAN)
+        return browser.Page(driver, tmp_path / f"{name}.html")
+    return make_and_open
+
+
+def number(text):
+    return int(text.replace(",", ""))
+
+
+def sums_over_time(page):
+    """Of GUEST and of HOST, in the bars of the page's first timeline."""
+    bars = [re.search(r"GUEST ([\d,]+), HOST ([\d,]+)", title).groups()
+            for title in page.texts("title", page.section("over time"))]
+    return [sum(map(number, side)) for side in zip(*bars)]
+
+
+def logged(machine):
+    """The guest fails at its last word, and prints it."""
+    guest = guests.bare(f"cpuids=3000 sleep=300 cpuids=2000 forge {MARKUP}", memory="2M")
+    return harness.boot(machine, *guest, "--set", "interval=100ms").ended_with(harness.GUEST_FAILED)
+
+
+def test_a_logs_page_has_the_reports_figures(machine, show):
+    run = logged(machine)
+    page = show(run.output.encode("latin-1"))
+    guest, host = run.final.counts("GUEST"), run.final.counts("HOST")
+    for event in ("instructions", "loads"):
+        assert page.table("totals")[event][:2] == [f"{guest[event]:,}", f"{host[event]:,}"]
+        Select(page.find("select")[0]).select_by_visible_text(event)
+        assert sums_over_time(page) == [guest[event], host[event]]
+    assert len(page.find("g", page.section("over time"))) == len(run.reports()) > 1
+    reason, cells = next(iter(page.table("cost by exit reason").items()))
+    assert (reason, cells[0]) == ("CPUID", "5,001")
+    page.check_quiet()
+
+
+def test_a_guests_text_and_a_files_name_stay_text(machine, show):
+    name = "<img src=x>&amp;.log"
+    page = show(logged(machine).output.encode("latin-1"), name)
+    assert f"unknown_word={MARKUP}" in page.texts("pre")[0]
+    assert page.texts("h1") == [name] and page.driver.title == f"{name} - Tallyvisor"
+    assert page.find("img") == [] and "forged" not in "".join(page.texts("h2"))
+
+
+def traced(machine, *args):
+    return traces.boot(machine, *args, *guests.bare("exits=200 self_ipis=5", memory="2M"))
+
+
+def test_a_traces_page_has_its_exits_and_latencies(machine, show):
+    trace = traced(machine, "-e", "all", "--json")
+    page = show(trace.path.read_bytes())
+    costs = collections.defaultdict(list)
+    for event in trace.events:
+        if event.get("cat") == "exit":
+            costs[event["name"]].append(event["args"]["ns"])
+    table = page.table("Cost by exit reason")
+    assert {reason: cells[:2] for reason, cells in table.items()} == {
+        reason: [f"{len(times):,}", f"{sum(times):,}"] for reason, times in costs.items()}
+    guest, host = sums_over_time(page)
+    assert guest > 0 and host == pytest.approx(sum(map(sum, costs.values())), abs=120)
+    counts = {page.texts("h3", figure)[0]:
+              sum(number(title.split(": ")[1]) for title in page.texts("title", figure))
+              for figure in page.find("figure")}
+    assert counts.items() >= {"exit IO: exit-to-entry": len(costs["IO"]), "ipi 96: send-to-eoi": 5,
+                              "tlb async: schedule-to-start": 1}.items()
+    assert hex(traces.address_of("traced_cpuid")) in page.texts(".flames button")
+
+
+def test_a_table_of_latencies_becomes_histograms(machine, show):
+    page = show(traced(machine, "-e", "ipi", "--latency", "--json").path.read_bytes())
+    assert page.texts("h3") == ["ipi vector=96 deliver send-to-deliver",
+                                "ipi vector=96 eoi send-to-eoi"]
+    assert page.table("Counts")["ipi vector=96 send"] == ["5", "-"]
+
+
+def test_a_recordings_flame_graph_can_be_searched_and_zoomed(machine, show, tmp_path):
+    harness.lab("setup", machine)
+    harness.tally("record", "--machine", machine, "-g", "-e", "instructions", "-c", 16183,
+                  "-o", tmp_path / "perf.data", *guests.ONLY_FINAL_REPORT,
+                  *guests.bare("split=1500", memory="2M")).ended_with(harness.CLEAN)
+    page = show((tmp_path / "perf.data").read_bytes())
+
+    def frame(name):
+        return page.find(f".flames button[title^='{name}:']")[0]
+
+    def share(name):
+        return frame(name).rect["width"] / frame("outer").rect["width"]
+
+    assert [share(name) for name in ("sixty", "first_twenty", "second_twenty")] == pytest.approx(
+        [0.6, 0.2, 0.2], abs=0.03)
+    assert frame("sixty").rect["y"] < frame("inner").rect["y"] < frame("outer").rect["y"]
+    assert sums_over_time(page)[0] == number(page.table("samples")["GUEST"][1])
+    page.find("input")[0].send_keys("twenty")
+    assert sorted(page.texts(".match")) == ["first_twenty", "second_twenty"]
+    frame("inner").click()
+    assert share("sixty") == pytest.approx(0.75, abs=0.04)
+    assert "second_twenty" not in page.texts(".flames button")
+    page.check_quiet()
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("contents, cause", [
+    (b"", "the file is empty"),
+    (b"\x7fELF\0\0\xff", "no recording or trace of tally's, and has no report lines"),
+    (b"web: telem.3>STATE:0:0:VM = running\n", "none of its reports is whole"),
+    (b'{"traceEvents": [{"ph": "X", "cat": "v8"}]}', "no records of tally's"),
+    (b"# tally table on some CPU\n", "with --json it can become a page"),
+    (b"PERFILE2", "input: "),
+])
+def test_a_file_that_cannot_be_shown_is_refused_and_keeps_the_earlier_page(tmp_path, contents,
+                                                                           cause):
+    (tmp_path / "input").write_bytes(contents)
+    (tmp_path / "input.html").write_text("earlier")
+    assert cause in harness.tally("report", tmp_path / "input").ended_with(harness.BAD_INPUT).errors
+    assert (tmp_path / "input.html").read_text() == "earlier"
+
+
+@pytest.mark.quick
+def test_the_page_replaces_no_input_and_a_failed_write_is_an_error(tmp_path):
+    path = tmp_path / "trace"
+    path.write_text("# tally trace\n0.1 [000] web/0 irq: vector=32\n")
+    assert "would replace" in harness.tally("report", path, "-o", path).ended_with(2).errors
+    assert "cannot read" in harness.tally("report", tmp_path).ended_with(2).errors
+    assert "No space left" in harness.tally("report", path, "-o", "/dev/full").ended_with(3).errors
+    assert harness.tally("report", path, "-o", "-").output.startswith("<!DOCTYPE html>")

@@ -1,0 +1,429 @@
+/* Links: core/flush.c core/trace.c core/work.c core/working_set.c core/memory.c core/lib/frame.c
+ * core/lib/ring.c core/lib/text.c arch/x86/page_table.c telemetry/table.c telemetry/trace_log.c
+ * tools/libtally/trace_decode.c -Itools -include tests/unit/trace_test.h */
+#include "trace_test.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/registers.h"
+#include "core/memory.h"
+#include "core/stream.h"
+#include "core/trace.h"
+#include "core/working_set.h"
+#include "guest_test.h"
+#include "libtally/trace_decode.h"
+
+#define CORES      2
+#define VM_BYTES   (8 * MIB)
+#define RING_BYTES (4 * KIB)
+#define VECTOR     0x61
+
+#define FIELD_OF(event, name) ((event).fields[TALLY_FIELD_##name])
+
+_Thread_local struct descriptors *thread_descriptors;
+uint64_t test_tsc;
+const char image_start[1];
+
+static struct core machine[CORES];
+static struct vcpu vcpus[CORES];
+static struct vm vm;
+static struct config_vm config;
+static struct stream stream;
+static struct stream_part parts[CORES];
+static struct trace_decoder decoders[CORES];
+static unsigned flushes[CORES];
+static hpa_t roots[CORES]; /* as of each one's last flush */
+
+static void count_flush(struct vcpu *vcpu)
+{
+    assert_ptr_equal(core_here(), vcpu->core);
+    flushes[vcpu->index]++;
+    roots[vcpu->index] = vm_nested_root(vcpu->vm);
+    test_tsc += 7;
+}
+
+static struct backend test_backend;
+const struct backend *backend = &test_backend;
+
+bool stream_wants(const struct stream *wanting, const struct vcpu *vcpu)
+{
+    return !wanting->vm || wanting->vm == vcpu->vm;
+}
+
+void core_summon(struct core *core)
+{
+    (void)core;
+}
+
+static void move_to(unsigned core)
+{
+    thread_descriptors = &machine[core].descriptors;
+}
+
+void test_pause(void)
+{
+    unsigned here = core_here()->number;
+
+    test_tsc += 100;
+    move_to(1 - here);
+    work_do_pending(core_here());
+    move_to(here);
+}
+
+static int start_tracing(void **state)
+{
+    static uint8_t rings[CORES][RING_BYTES];
+
+    (void)state;
+    test_backend = (struct backend){
+        .flush_tlb = count_flush, .nested_ram = PTE_PRESENT, .nested_accessed = PTE_ACCESSED};
+    config.memory = VM_BYTES;
+    stream.vm = NULL;
+    memset(&vm, 0, sizeof(vm));
+    memset(vcpus, 0, sizeof(vcpus));
+    memset(parts, 0, sizeof(parts));
+    memset(decoders, 0, sizeof(decoders));
+    memset(flushes, 0, sizeof(flushes));
+    vm.config = &config;
+    vm.memory = guest_memory_layout(NULL, VM_BYTES);
+    for (unsigned i = 0; i < CORES; i++) {
+        machine[i].number = vcpus[i].index = i;
+        machine[i].tracing = &parts[i];
+        machine[i].trace_points = BIT(TALLY_POINT_COUNT) - 1;
+        vcpus[i].vm = &vm;
+        vcpus[i].core = &machine[i];
+        vm.vcpus[i] = &vcpus[i];
+        parts[i].stream = &stream;
+        parts[i].trace.ring = &parts[i].ring;
+        ring_init(&parts[i].ring, rings[i], RING_BYTES);
+    }
+    move_to(0);
+    test_tsc = 1000;
+    return 0;
+}
+
+/* Offers the decoder one byte more each time, as reads that cut a record anywhere would. */
+static struct trace_event next_event(unsigned core)
+{
+    uint8_t bytes[256];
+    struct trace_event event;
+
+    for (size_t size = 0;;) {
+        struct wire_reader record = {bytes, size + 1, 0, false};
+
+        assert_int_equal(ring_get(&parts[core].ring, bytes + size++, 1), 1);
+        if (!trace_decode(&decoders[core], &record, &event))
+            assert_true(record.overrun);
+        else if (event.point != TALLY_POINT_COUNT)
+            return event;
+        else
+            size = 0;
+    }
+}
+
+static struct trace_event expect_step(unsigned core, enum tally_step step, uint64_t ticks)
+{
+    struct trace_event event = next_event(core);
+
+    assert_int_equal(FIELD_OF(event, STEP), step);
+    assert_int_equal(FIELD_OF(event, TICKS), ticks);
+    return event;
+}
+
+static void expect_no_more(void)
+{
+    assert_int_equal(ring_used(&parts[0].ring) + ring_used(&parts[1].ring), 0);
+}
+
+static struct trace_event add_random_event(void)
+{
+    struct trace_event event = {.tsc = random_word() >> random_below(64),
+                                .point = random_below(TALLY_POINT_COUNT)};
+    struct trace_record record = {0};
+
+    for_each_bit (field, tally_point_fields(event.point))
+        event.fields[field] = record.fields[field] =
+            random_below(2) ? random_word() >> random_below(64) : 0;
+    trace_log_add(&parts[0].trace, event.point, event.tsc, &record);
+    return event;
+}
+
+static void what_a_full_ring_loses_is_counted_and_the_rest_decodes_exactly(void **state)
+{
+    static struct trace_event kept[RING_BYTES];
+
+    (void)state;
+    for (unsigned round = 0; round < 50; round++) {
+        unsigned count = 0;
+
+        for (unsigned i = random_below(300); i > 0; i--) {
+            uint64_t lost = parts[0].trace.lost;
+
+            kept[count] = add_random_event();
+            count += lost == parts[0].trace.lost;
+        }
+        for (unsigned i = 0; i < count; i++) {
+            struct trace_event event = next_event(0);
+
+            assert_int_equal(event.tsc, kept[i].tsc);
+            assert_int_equal(event.point, kept[i].point);
+            assert_memory_equal(event.fields, kept[i].fields, sizeof(event.fields));
+        }
+        expect_no_more();
+    }
+    assert_int_not_equal(parts[0].trace.lost, 0);
+}
+
+static void the_decoder_refuses_unknown_points_and_foreign_fields(void **state)
+{
+    static const uint8_t records[][4] = {{TALLY_POINT_COUNT + 1, 2, 0},
+                                         {TALLY_POINT_IRQ + 1, 2, TALLY_HAS(PORT), 2}};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(records); i++) {
+        struct wire_reader record = {records[i], sizeof(records[i]), 0, false};
+
+        assert_false(trace_decode(&decoders[0], &record, &(struct trace_event){0}));
+        assert_false(record.overrun);
+        assert_int_equal(decoders[0].tsc, 0);
+    }
+}
+
+static void a_table_keeps_points_keys_and_bins_apart(void **state)
+{
+    static struct table_entry entries[8];
+    const struct trace_view views[TALLY_POINT_COUNT] = {
+        [TALLY_POINT_EXIT] = {TALLY_FIELD_RIP, TALLY_FIELD_REASON, TALLY_FIELD_TICKS, true},
+        [TALLY_POINT_IRQ] = {TALLY_FIELD_RIP, NO_FIELD, NO_FIELD, false}};
+    struct trace_log log = {.table = {entries, ARRAY_SIZE(entries), 0}, .views = views};
+    struct trace_record record = {{[TALLY_FIELD_RIP] = UINT64_MAX, [TALLY_FIELD_REASON] = 3}};
+    unsigned used = 0;
+
+    (void)state;
+    for (uint64_t *ticks = &record.fields[TALLY_FIELD_TICKS]; *ticks < 3000; *ticks += 1000)
+        for (unsigned i = 0; i < 2; i++)
+            trace_log_add(&log, *ticks ? TALLY_POINT_EXIT : TALLY_POINT_IRQ, 0, &record);
+    for (const struct table_entry *entry = entries; entry < entries + ARRAY_SIZE(entries);
+         entry++) {
+        if (!entry->count)
+            continue;
+        used++;
+        assert_int_equal(entry->key, UINT64_MAX);
+        assert_int_equal(entry->count, 2);
+        assert_int_equal(entry->tag,
+                         entry->sum ? TRACE_TAG(3, TALLY_POINT_EXIT, tally_bin_of(entry->sum / 2))
+                                    : TRACE_TAG(0, TALLY_POINT_IRQ, 0));
+    }
+    assert_int_equal(used, 3);
+    for (record.fields[TALLY_FIELD_RIP] = 0; record.fields[TALLY_FIELD_RIP] < 10;
+         record.fields[TALLY_FIELD_RIP]++)
+        trace_log_add(&log, TALLY_POINT_IRQ, 0, &record);
+    assert_int_equal(log.lost, 3 + 10 - ARRAY_SIZE(entries));
+}
+
+static void a_waiting_flush_absorbs_later_requests(void **state)
+{
+    uint64_t ids[CORES];
+
+    (void)state;
+    flush_async(&vm);
+    flush_async(&vm);
+    for (unsigned i = 0; i < CORES; i++)
+        ids[i] = FIELD_OF(expect_step(0, TALLY_STEP_SCHEDULE, 0), ID);
+    for (unsigned i = 0; i < CORES; i++)
+        assert_int_equal(FIELD_OF(expect_step(0, TALLY_STEP_COALESCE, 0), ID), ids[i]);
+    test_pause();
+    assert_int_equal(FIELD_OF(expect_step(1, TALLY_STEP_BEGIN, 100), ID), ids[1]);
+    assert_int_equal(FIELD_OF(expect_step(1, TALLY_STEP_COMPLETE, 7), ID), ids[1]);
+    flush_async(&vm);
+    assert_int_equal(FIELD_OF(expect_step(0, TALLY_STEP_COALESCE, 0), ID), ids[0]);
+    assert_true(FIELD_OF(expect_step(0, TALLY_STEP_SCHEDULE, 0), ID) > ids[1]);
+    expect_no_more();
+    work_do_pending(&machine[0]);
+    test_pause();
+    assert_int_equal(flushes[0], 1);
+    assert_int_equal(flushes[1], 2);
+}
+
+static void a_synchronised_flush_is_done_everywhere_when_it_returns(void **state)
+{
+    struct trace_event event;
+
+    (void)state;
+    flush_sync(&vm);
+    assert_int_equal(flushes[0] * flushes[1], 1);
+    assert_int_equal(FIELD_OF(expect_step(0, TALLY_STEP_BEGIN, 0), KIND), TALLY_KIND_OWN);
+    expect_step(0, TALLY_STEP_COMPLETE, 7);
+    expect_step(0, TALLY_STEP_SCHEDULE, 0);
+    expect_step(1, TALLY_STEP_BEGIN, 100);
+    event = expect_step(1, TALLY_STEP_COMPLETE, 7);
+    assert_int_equal(FIELD_OF(event, KIND), TALLY_KIND_SYNC);
+    assert_int_equal(FIELD_OF(event, FROM), 0);
+    assert_int_equal(FIELD_OF(event, TO), 1);
+    assert_int_equal(FIELD_OF(event, SIZE), VM_BYTES);
+    expect_no_more();
+}
+
+static void flushes_that_nobody_traces_are_still_done(void **state)
+{
+    static struct vm other;
+
+    (void)state;
+    machine[0].trace_points = BIT(TALLY_POINT_EXIT);
+    stream.vm = &other;
+    flush_sync(&vm);
+    assert_int_equal(flushes[0] * flushes[1], 1);
+    expect_no_more();
+}
+
+static void send_ipi(void)
+{
+    move_to(0);
+    trace_ipi_send(&vcpus[0], &vcpus[1], VECTOR);
+    assert_int_equal(FIELD_OF(expect_step(0, TALLY_STEP_SEND, 0), TO), 1);
+    move_to(1);
+}
+
+static void ipis_that_merge_are_timed_from_the_first_however_long_they_wait(void **state)
+{
+    const uint64_t wait = BIT(40);
+
+    (void)state;
+    test_tsc = BIT(IPI_TIME_BITS + 2) - 5;
+    send_ipi();
+    test_tsc += wait;
+    send_ipi();
+    trace_ipi_deliver(&vcpus[1], VECTOR);
+    assert_int_equal(FIELD_OF(expect_step(1, TALLY_STEP_DELIVER, wait), VECTOR), VECTOR);
+    vcpus[1].lapic.classes_in_service = BIT(VECTOR / VLAPIC_CLASSES);
+    trace_ipi_ends(&vcpus[1]);
+    test_tsc += 50;
+    vcpus[1].lapic.classes_in_service = 0;
+    trace_ipi_ends(&vcpus[1]);
+    trace_ipi_ends(&vcpus[1]);
+    expect_step(1, TALLY_STEP_EOI, wait + 50);
+    expect_no_more();
+}
+
+static void an_interrupt_is_no_ipi_unless_this_trace_saw_it_sent(void **state)
+{
+    (void)state;
+    send_ipi();
+    trace_ipi_deliver(&vcpus[1], VECTOR + 1);
+    trace_ipis_forget(&vcpus[1]);
+    trace_ipi_deliver(&vcpus[1], VECTOR);
+    trace_ipi_ends(&vcpus[1]);
+    expect_no_more();
+}
+
+static void a_tsc_that_is_behind_gives_no_huge_latency(void **state)
+{
+    (void)state;
+    send_ipi();
+    move_to(0);
+    flush_async(&vm);
+    work_do_pending(&machine[0]);
+    test_tsc -= 500;
+    test_pause();
+    expect_step(1, TALLY_STEP_BEGIN, 0);
+    expect_step(1, TALLY_STEP_COMPLETE, 7);
+    move_to(1);
+    trace_ipi_deliver(&vcpus[1], VECTOR);
+    expect_step(1, TALLY_STEP_DELIVER, 0);
+}
+
+/* As the CPU would, in the table that the VM runs on. */
+static void touch(gpa_t address)
+{
+    uint64_t *entry = &(uint64_t){vm_nested_root(&vm)};
+
+    for (int shift = 39; shift >= 12 && !(*entry & PTE_LARGE); shift -= 9)
+        entry = (uint64_t *)(*entry & PTE_ADDRESS) + FIELD(address, shift + 8, shift);
+    *entry |= PTE_ACCESSED;
+}
+
+static void map_the_vm(void)
+{
+    static uint8_t ram[16 * PAGE_BYTES] ALIGNED(PAGE_BYTES);
+
+    while (memory_largest(PAGE_BYTES, 0))
+        memory_take(memory_largest(PAGE_BYTES, 0), PAGE_BYTES, 0);
+    memory_add((struct memory_range){(hpa_t)ram, (hpa_t)ram + sizeof(ram), 0});
+    vm.nested = (struct page_table){NULL, PTE_PRESENT, GIB, 0};
+    assert_true(page_table_map(&vm.nested, 0, GIB, VM_BYTES, PTE_PRESENT));
+}
+
+static void watch(uint64_t page_bytes, uint64_t pages)
+{
+    uint64_t free_bytes = memory_free_bytes();
+
+    assert_true(working_set_start(&vm, page_bytes, &(struct text){0}));
+    work_do_pending(&machine[0]);
+    for (unsigned look = 0; look < 2; look++) {
+        unsigned earlier = flushes[0];
+
+        touch(0);
+        touch(PAGE_BYTES - 1);
+        touch(PAGE_BYTES);
+        touch(VM_BYTES - 1);
+        assert_int_equal(working_set_take(&vm), pages * page_bytes);
+        assert_int_equal(flushes[0], earlier + 1);
+        assert_int_equal(working_set_take(&vm), 0);
+    }
+    working_set_stop(&vm);
+    assert_int_equal(roots[0], vm.nested.root);
+    assert_int_equal(roots[1], vm.nested.root);
+    assert_int_equal(memory_free_bytes(), free_bytes);
+}
+
+static void a_working_set_is_the_pages_touched_since_the_last_look(void **state)
+{
+    (void)state;
+    map_the_vm();
+    watch(PAGE_BYTES, 3);
+    watch(LARGE_PAGE_BYTES, 2);
+}
+
+static void expect_refusal(uint64_t page_bytes, const char *words)
+{
+    uint64_t free_bytes = memory_free_bytes();
+    struct text why_not = {0};
+
+    assert_false(working_set_start(&vm, page_bytes, &why_not));
+    assert_non_null(strstr(why_not.chars, words));
+    assert_false(vm.is_watched);
+    assert_int_equal(memory_free_bytes(), free_bytes);
+}
+
+static void a_working_set_that_cannot_be_watched_is_refused_and_costs_nothing(void **state)
+{
+    (void)state;
+    map_the_vm();
+    expect_refusal(GIB, "4 KiB or 2 MiB");
+    memory_take(memory_free_bytes() - 4 * PAGE_BYTES, PAGE_BYTES, 0);
+    expect_refusal(PAGE_BYTES, "no memory left");
+    config.memory = 17 * GIB;
+    expect_refusal(PAGE_BYTES, "up to 16 GiB");
+    test_backend.nested_accessed = 0;
+    expect_refusal(LARGE_PAGE_BYTES, "no accessed bits");
+}
+
+#define TEST(name) cmocka_unit_test_setup(name, start_tracing)
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        TEST(what_a_full_ring_loses_is_counted_and_the_rest_decodes_exactly),
+        TEST(the_decoder_refuses_unknown_points_and_foreign_fields),
+        TEST(a_table_keeps_points_keys_and_bins_apart),
+        TEST(a_waiting_flush_absorbs_later_requests),
+        TEST(a_synchronised_flush_is_done_everywhere_when_it_returns),
+        TEST(flushes_that_nobody_traces_are_still_done),
+        TEST(ipis_that_merge_are_timed_from_the_first_however_long_they_wait),
+        TEST(an_interrupt_is_no_ipi_unless_this_trace_saw_it_sent),
+        TEST(a_tsc_that_is_behind_gives_no_huge_latency),
+        TEST(a_working_set_is_the_pages_touched_since_the_last_look),
+        TEST(a_working_set_that_cannot_be_watched_is_refused_and_costs_nothing),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
