@@ -56,7 +56,7 @@ void observe_exit(struct vcpu *vcpu)
     exit->traced = traces(core, TALLY_POINT_EXIT) && stream_wants(core->tracing->stream, vcpu);
     if (exit->traced) {
         exit->at = vcpu->meter->last.tsc;
-        exit->rip = vcpu->life.last_rips[(vcpu->life.exit_count - 1) % REMEMBERED_EXITS];
+        exit->rip = vcpu_past_exit(vcpu, REMEMBERED_EXITS - 1)->rip;
         exit->target = exit_target(vcpu, exit->reason);
     }
     if (traces(core, TALLY_POINT_IPI))

@@ -14,7 +14,8 @@ void meter_charge(struct meter *meter, struct bucket *bucket)
 
 void meter_start(struct meter *meter, bool split)
 {
-    meter_advance(meter, METER_STOPPED, METER_IN_HOST);
+    meter_check(meter->state == METER_STOPPED);
+    meter->state = METER_IN_HOST;
     meter->exit_reader = meter_readers[split ? meter->snapshot_slots : 0];
     meter_charge(meter, &meter->self);
 }
@@ -22,5 +23,6 @@ void meter_start(struct meter *meter, bool split)
 void meter_stop(struct meter *meter, struct bucket *bucket)
 {
     meter_charge(meter, bucket);
-    meter_advance(meter, METER_IN_HOST, METER_STOPPED);
+    meter_check(meter->state == METER_IN_HOST);
+    meter->state = METER_STOPPED;
 }

@@ -24,9 +24,10 @@
     mov [rax + VCPU_GPRS + 8 * %2], %1
 %endmacro
 
-; With the vCPU in RBX and the bucket in RSI.
-%macro charge 0
-    mov rdi, [rbx + VCPU_METER]
+; With the vCPU in RBX, and its meter in RAX.
+%macro charge_host 0
+    mov rdi, rax
+    mov rsi, [rbx + VCPU_OPEN_BUCKET]
     call [rdi + METER_EXIT_READER]
 %endmacro
 
@@ -43,7 +44,15 @@
     mov rbx, rdi
 %endmacro
 
-%macro leave_loop 0
+; Charges the guest. Then goes back to the label for the next entry, or leaves the loop.
+%macro handle_exit 1
+    lea rsi, [rbx + VCPU_GUEST_BUCKET]
+    mov rdi, [rbx + VCPU_METER]
+    call [rdi + METER_EXIT_READER]
+    mov rdi, rbx
+    call [rbx + VCPU_EXIT_HANDLER]
+    test rax, rax
+    jnz %1
     pop rdi
     pop r15
     pop r14

@@ -37,7 +37,10 @@ static void say_machine(const struct machine *machine)
     line_say("TSC at %u kHz, %s; %s", machine->tsc_khz, machine->tsc_source, lapic_describe());
     line_say("core %u serves the serial port at 0x%x%s", line_core->number, uart_port(),
              line_core->vcpu_count ? ", between its guests' turns" : "");
-    line_say("mitigations: %s", context_switch_clears_predictors() ? "IBPB between vCPUs" : "none");
+    line_say("mitigations: %s", mitigations_name(mitigations.chosen).chars);
+    if (mitigations.lacking)
+        line_say("mitigations that need newer microcode: %s",
+                 mitigations_name(mitigations.lacking).chars);
     if (cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_HYPERVISOR)
         line_say("nested under another hypervisor or an emulator: cycles and misses tell little "
                  "about bare metal");

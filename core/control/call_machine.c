@@ -1,4 +1,5 @@
 /* The messages about the machine, its VMs and their consoles. */
+#include "arch/x86/mitigations.h"
 #include "core/control/session.h"
 
 #include "arch/x86/features.h"
@@ -19,7 +20,7 @@ static void put_cpu(struct wire_writer *out)
     wire_put(out, cpu->stepping);
     wire_put_string(out, brand);
     wire_put(out, !!(cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_HYPERVISOR));
-    wire_put_string(out, context_switch_clears_predictors() ? "IBPB between vCPUs" : "none");
+    wire_put_string(out, mitigations_name(mitigations.chosen).chars);
     wire_put(out, supervisor_interval_ms());
 }
 

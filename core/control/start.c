@@ -87,6 +87,7 @@ static void prepare_core(struct core *core)
 {
     struct text why_not = {0};
 
+    mitigations_apply();
     if (!backend->enable(core, &why_not))
         give_up("fatal", "core %u: %s", core->number, why_not.chars);
     pmu_init(&core->pmu, &core->cpu);
@@ -119,7 +120,9 @@ static NORETURN void first_core_main(struct core *core)
         give_up("fatal", "the local APIC's timer does not run");
     bringup_reset_others();
     add_ram(RAM_FIRMWARE);
-    context_init(machine->config.mitigations);
+    if (machine->config.mitigations)
+        mitigations = mitigations_choose(&core->cpu);
+    context_init();
     create_vms();
     prepare_core(core);
     start_other_cores();

@@ -33,6 +33,12 @@ enum vcpu_start {
     START_AT_VECTOR
 };
 
+struct past_exit {
+    uint64_t rip;
+    enum tally_exit reason; /* START if there was none */
+    uint8_t unused[20];
+};
+
 /* The part that a new run of the VM clears. */
 struct vcpu_life {
     enum vcpu_activity activity;
@@ -46,9 +52,9 @@ struct vcpu_life {
     volatile uint8_t *eoi_flag;
     uint64_t mtrr_default, mtrrs[2 * VARIABLE_MTRRS];
 
-    uint32_t exit_count;
-    uint8_t last_reasons[REMEMBERED_EXITS];
-    uint64_t last_rips[REMEMBERED_EXITS];
+    /* A ring of 256 bytes, so that its offset wraps by itself. */
+    struct past_exit past_exits[REMEMBERED_EXITS];
+    uint8_t oldest_exit_offset;
 };
 
 /* An observed exit whose cost is still growing. */
@@ -66,8 +72,8 @@ struct traced_ipi {
     uint64_t sent_at : IPI_TIME_BITS, sender : 8, vector : 8, exists : 1;
 };
 
-/* Returns the bucket that pays until the next entry, or NULL to end the run. */
-typedef struct bucket *exit_handler(struct vcpu *vcpu);
+/* Returns the vCPU's meter, for the stub to charge at the next entry, or NULL to end the run. */
+typedef struct meter *exit_handler(struct vcpu *vcpu);
 
 struct vcpu {
     uint8_t control_block[PAGE_BYTES]; /* the back end's; first, so that one pointer serves both */
@@ -89,7 +95,7 @@ struct vcpu {
                 uint32_t extras; /* any of those three */
             };
         };
-        volatile uint64_t alerts; /* any at all, for one test on the exit path */
+        uint64_t alerts; /* any at all, for one test on the exit path */
     };
     struct vcpu_life life;
     struct ledger ledger;
@@ -127,6 +133,14 @@ struct vcpu {
         struct traced_ipi in_service[VLAPIC_CLASSES];
     } ipis;
 };
+
+static inline const struct past_exit *vcpu_past_exit(const struct vcpu *vcpu, unsigned from_oldest)
+{
+    const struct vcpu_life *life = &vcpu->life;
+
+    return &life->past_exits[(life->oldest_exit_offset / sizeof(struct past_exit) + from_oldest) %
+                             REMEMBERED_EXITS];
+}
 
 /* NULL if memory has run out. */
 struct vcpu *vcpu_create(struct vm *vm, unsigned index, struct core *core);

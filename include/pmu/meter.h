@@ -23,10 +23,11 @@ struct bucket {
 
 void bucket_add(struct bucket *to, const struct bucket *from);
 
+/* An entry adds 1 and an exit subtracts 1, which overflows exactly when the state was right. */
 enum meter_state {
     METER_STOPPED,
-    METER_IN_HOST,
-    METER_IN_GUEST
+    METER_IN_HOST = INT8_MAX,
+    METER_IN_GUEST = INT8_MIN
 };
 
 struct meter;
@@ -37,7 +38,7 @@ typedef void meter_reader(struct meter *meter, struct bucket *bucket);
 struct meter {
     meter_reader *exit_reader; /* for the entry and exit stubs */
     uint32_t rdpmc_index[PMU_COUNTERS];
-    uint8_t state;
+    int8_t state;
     uint8_t slots;          /* in use */
     uint8_t snapshot_slots; /* the first ones, which are read at every entry and exit */
     struct bucket last;     /* the readings at the last charge */
@@ -57,12 +58,10 @@ extern const uint64_t meter_flights[METER_NO_READING][2];
 /* Charges every slot. */
 void meter_charge(struct meter *meter, struct bucket *bucket);
 
-static ALWAYS_INLINE void meter_advance(struct meter *meter, enum meter_state from,
-                                        enum meter_state to)
+static ALWAYS_INLINE void meter_check(bool in_order)
 {
-    if (UNLIKELY(meter->state != from))
+    if (UNLIKELY(!in_order))
         panic("the meter's start, entry, exit and stop came out of order");
-    meter->state = (uint8_t)to;
 }
 
 /* A vCPU gets the core; what came before is SELF. Unless `split`, its exits read only the TSC. */
@@ -71,12 +70,18 @@ void meter_start(struct meter *meter, bool split);
 /* The stubs make the charges that go with these two. */
 static ALWAYS_INLINE void meter_entry(struct meter *meter)
 {
-    meter_advance(meter, METER_IN_HOST, METER_IN_GUEST);
+    bool overflowed;
+
+    __asm__("incb %0" : "+m"(meter->state), "=@cco"(overflowed));
+    meter_check(overflowed);
 }
 
 static ALWAYS_INLINE void meter_exit(struct meter *meter)
 {
-    meter_advance(meter, METER_IN_GUEST, METER_IN_HOST);
+    bool overflowed;
+
+    __asm__("decb %0" : "+m"(meter->state), "=@cco"(overflowed));
+    meter_check(overflowed);
 }
 
 /* The vCPU gives the core up. What came since its last exit goes to `bucket`. */

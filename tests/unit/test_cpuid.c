@@ -47,7 +47,7 @@ static int set_up(void **state)
     highest_basic = 0x23;
     highest_extended = 0x80000028;
     missing_1_ecx = 0;
-    policy = (struct cpuid_policy){4, 6, 2500000, true, true, true};
+    policy = (struct cpuid_policy){4, 6, 2500000, true, true, true, {0}};
     guest = (struct cpuid_state){.xcr0 = XCR0_X87, .apic_enabled = true};
     build(INTEL);
     return 0;

@@ -2,6 +2,7 @@
 
 #include "arch/x86/features.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/mitigations.h"
 #include "arch/x86/msr.h"
 #include "arch/x86/registers.h"
 #include "core/lib/string.h"
@@ -18,19 +19,23 @@
 #define FCW_DEFAULT       0x37f
 #define MXCSR_AT          24
 #define MXCSR_DEFAULT     0x1f80
-#define PRED_CMD_IBPB     1
 
 /* The last two may not exist. */
 static const uint32_t switched_msrs[CONTEXT_MSRS] = {
-    MSR_STAR, MSR_LSTAR, MSR_CSTAR, MSR_SFMASK, MSR_KERNEL_GS_BASE, MSR_TSC_AUX, MSR_SPEC_CTRL,
+    MSR_STAR,
+    MSR_LSTAR,
+    MSR_CSTAR,
+    MSR_SFMASK,
+    MSR_KERNEL_GS_BASE,
+    MSR_TSC_AUX,
+    [CONTEXT_SPEC_CTRL] = MSR_SPEC_CTRL,
 };
 
 static uint64_t components; /* 0 without XSAVE */
 static size_t area_bytes = LEGACY_AREA_BYTES;
 static uint64_t present_msrs;
-static bool clears_predictors;
 
-void context_init(bool mitigations)
+void context_init(void)
 {
     if (cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_XSAVE) {
         components = cpu_leaf(CPUID_LEAF_XSAVE, 0).eax & XCR0_SWITCHED;
@@ -44,14 +49,9 @@ void context_init(bool mitigations)
     for (size_t i = 0; i < CONTEXT_MSRS; i++)
         if (msr_try_read(switched_msrs[i], &(uint64_t){0}))
             present_msrs |= BIT(i);
-    clears_predictors =
-        mitigations && (cpu_leaf(CPUID_LEAF_STRUCTURED, 0).edx & CPUID_7_EDX_SPEC_CTRL ||
-                        cpu_leaf(CPUID_LEAF_SIZES, 0).ebx & CPUID_80000008_EBX_IBPB);
-}
-
-bool context_switch_clears_predictors(void)
-{
-    return clears_predictors;
+    /* Then the stubs switch it, at every exit. */
+    if (mitigations.chosen & SWITCH_SPEC_CTRL)
+        present_msrs &= ~BIT(CONTEXT_SPEC_CTRL);
 }
 
 bool context_create(struct guest_context *context, unsigned node)
@@ -109,7 +109,7 @@ static void context_load(const struct guest_context *context)
     dr6_write(context->dr6);
     for_each_bit (i, present_msrs)
         msr_write(switched_msrs[i], context->msrs[i]);
-    if (clears_predictors)
+    if (mitigations.chosen & IBPB_BETWEEN_VCPUS)
         msr_write(MSR_PRED_CMD, PRED_CMD_IBPB);
 }
 

@@ -91,7 +91,7 @@ static struct cpuid_regs answer_in_range(const struct cpuid_table *table, uint32
 struct cpuid_regs cpuid_table_answer(const struct cpuid_table *table, uint32_t leaf,
                                      uint32_t subleaf, const struct cpuid_state *state)
 {
-    if (cpuid_table_find(table, leaf) == &table->beyond) {
+    if (cpuid_table_find(table, leaf)->is_beyond) {
         if (leaf == TALLY_CPUID_LEAF)
             return table->tally;
         if (table->amd)

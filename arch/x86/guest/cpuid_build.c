@@ -155,7 +155,7 @@ static bool host_is_amd(void)
 
 static struct cpuid_entry *table_entry(struct cpuid_table *table, uint32_t leaf)
 {
-    return &table->ranges[leaf >> CPUID_RANGE_SHIFT].entries[leaf & BITS(CPUID_RANGE_SHIFT - 1, 0)];
+    return &table->entries[cpuid_table_index(leaf)];
 }
 
 static struct cpuid_regs *table_regs(struct cpuid_table *table, uint32_t leaf)
@@ -166,7 +166,6 @@ static struct cpuid_regs *table_regs(struct cpuid_table *table, uint32_t leaf)
 /* A range's first leaf names its highest. */
 static void table_end_range(struct cpuid_table *table, uint32_t first, uint32_t highest)
 {
-    table->ranges[first >> CPUID_RANGE_SHIFT].count = highest - first + 1;
     table_regs(table, first)->eax = highest;
 }
 
@@ -179,7 +178,6 @@ static void build_plain_leaves(struct cpuid_table *table)
             host_read_masked(plain_leaves[i].leaf, 0, plain_leaves[i].mask);
     table_end_range(table, CPUID_LEAF_VENDOR, HIGHEST_BASIC_LEAF);
     table_end_range(table, CPUID_LEAF_EXTENDED, LESSER(highest_extended, HIGHEST_EXTENDED_LEAF));
-    table->beyond.varies = true;
 }
 
 static void build_features(struct cpuid_table *table, const struct cpuid_policy *policy)
@@ -324,6 +322,17 @@ static void build_pmu(struct cpuid_table *table, const struct cpuid_policy *poli
     }
 }
 
+static void mark_leaves_beyond(struct cpuid_table *table)
+{
+    for (uint32_t range = 0; range < CPUID_RANGES; range++) {
+        uint32_t first = range << CPUID_RANGE_SHIFT, highest = table_regs(table, first)->eax;
+
+        for (uint32_t leaf = first; leaf < first + CPUID_RANGE_LEAVES; leaf++)
+            if (leaf > highest)
+                *table_entry(table, leaf) = *cpuid_table_find(table, UINT32_MAX);
+    }
+}
+
 void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *policy)
 {
     _Static_assert(CPUID_LEAF_AMD_PMU - CPUID_LEAF_EXTENDED < CPUID_RANGE_LEAVES,
@@ -337,4 +346,5 @@ void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *pol
     build_topology(table, policy);
     build_pmu(table, policy);
     build_hypervisor_leaves(table, policy);
+    mark_leaves_beyond(table);
 }

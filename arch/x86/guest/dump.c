@@ -26,14 +26,15 @@ static void dump_tables(struct vcpu *vcpu, struct text *line)
         text_add(line, "%02x", code.bytes[i]);
 }
 
-static void dump_exits(const struct vcpu_life *life, struct text *line)
+static void dump_exits(const struct vcpu *vcpu, struct text *line)
 {
-    uint32_t count = LESSER(life->exit_count, REMEMBERED_EXITS);
-
     text_add(line, "last exits:");
-    for (uint32_t i = life->exit_count - count; i != life->exit_count; i++)
-        text_add(line, " %s@0x%lx", tally_exit_name(life->last_reasons[i % REMEMBERED_EXITS]),
-                 life->last_rips[i % REMEMBERED_EXITS]);
+    for (unsigned i = 0; i < REMEMBERED_EXITS; i++) {
+        const struct past_exit *past = vcpu_past_exit(vcpu, i);
+
+        if (past->reason != TALLY_EXIT_START)
+            text_add(line, " %s@0x%lx", tally_exit_name(past->reason), past->rip);
+    }
 }
 
 void guest_dump(void *argument)
@@ -59,5 +60,5 @@ void guest_dump(void *argument)
              backend->get(vcpu, GUEST_CR3), backend->get(vcpu, GUEST_CR4),
              backend->get(vcpu, GUEST_EFER));
     dump_tables(vcpu, line++);
-    dump_exits(&vcpu->life, line);
+    dump_exits(vcpu, line);
 }

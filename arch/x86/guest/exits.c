@@ -25,15 +25,7 @@ static bool fault(struct vcpu *vcpu)
     return false;
 }
 
-static ALWAYS_INLINE void cpuid_return(struct vcpu *vcpu, const struct cpuid_regs *regs)
-{
-    vcpu->gprs[RAX] = regs->eax;
-    vcpu->gprs[RBX] = regs->ebx;
-    vcpu->gprs[RCX] = regs->ecx;
-    vcpu->gprs[RDX] = regs->edx;
-}
-
-static NOINLINE void cpuid_compute(struct vcpu *vcpu)
+void exit_cpuid(struct vcpu *vcpu)
 {
     struct cpuid_state state = {
         .cr4 = backend->get(vcpu, GUEST_CR4),
@@ -45,17 +37,7 @@ static NOINLINE void cpuid_compute(struct vcpu *vcpu)
 
     if (leaf == TALLY_CPUID_REGION_BEGIN || leaf == TALLY_CPUID_REGION_END)
         observe_marker(vcpu, leaf == TALLY_CPUID_REGION_BEGIN, subleaf);
-    cpuid_return(vcpu, &regs);
-}
-
-void exit_cpuid(struct vcpu *vcpu)
-{
-    const struct cpuid_entry *entry = cpuid_table_find(&vcpu->cpuid, (uint32_t)vcpu->gprs[RAX]);
-
-    if (entry->varies)
-        cpuid_compute(vcpu);
-    else
-        cpuid_return(vcpu, &entry->regs);
+    give_cpuid(vcpu, &vcpu->gprs[RAX], &regs);
 }
 
 void exit_hypercall(struct vcpu *vcpu)

@@ -165,15 +165,12 @@ static ALWAYS_INLINE const uint8_t *peek_large_page(const struct guest_memory *m
 }
 
 /* Without next-RIP save every exit comes here, so the four levels are written out. */
-const uint8_t *guest_paging_peek(const struct guest_memory *memory,
-                                 const struct guest_paging *paging, gva_t address)
+const uint8_t *guest_paging_peek_long(const struct guest_memory *memory, uint64_t cr3,
+                                      gva_t address)
 {
     uint64_t address_bits = pinned(PTE_ADDRESS);
-    uint64_t entry;
+    uint64_t entry = peek_entry(memory, cr3 & address_bits, address, TOP_SHIFT);
 
-    if (UNLIKELY(!(paging->efer & EFER_LMA)))
-        return peek_any_mode(memory, paging, address);
-    entry = peek_entry(memory, paging->cr3 & address_bits, address, TOP_SHIFT);
     if (UNLIKELY(!(entry & PTE_PRESENT)))
         return NULL;
     entry = peek_entry(memory, entry & address_bits, address, POINTERS_SHIFT);
@@ -184,6 +181,13 @@ const uint8_t *guest_paging_peek(const struct guest_memory *memory,
         return peek_large_page(memory, entry, address, DIRECTORY_SHIFT);
     entry = peek_entry(memory, entry & address_bits, address, PAGE_SHIFT);
     return peek_page(memory, entry, address_bits, address & (PAGE_BYTES - 1));
+}
+
+const uint8_t *guest_paging_peek(const struct guest_memory *memory,
+                                 const struct guest_paging *paging, gva_t address)
+{
+    return paging->efer & EFER_LMA ? guest_paging_peek_long(memory, paging->cr3, address)
+                                   : peek_any_mode(memory, paging, address);
 }
 
 size_t guest_paging_copy(const struct guest_memory *memory, const struct guest_paging *paging,

@@ -1,31 +1,33 @@
-; void svm_loop(struct vcpu *vcpu, struct bucket *bucket)
+; void svm_loop(struct vcpu *vcpu, struct meter *meter), and the same with mitigations.
 %include "offsets.inc"
-%include "stubs.inc"
 
 default rel
+%include "guards.inc"
+%include "stubs.inc"
+
 section .text
 
-global svm_loop:function (svm_loop.end - svm_loop)
-svm_loop:
+%macro define_loop 2 ; its name, and whether it is guarded
+global %1:function (%1.end - %1)
+%1:
     enter_loop
     mov rax, rsi
 .enter:
-    mov rsi, rax
-    mov rax, [rbx + VCPU_GPRS]
-    mov [rbx + VMCB_RAX], rax
-    charge
+    charge_host
+    %if %2
+    guard_entry
+    %endif
     mov rax, rbx ; a vCPU starts with its VMCB, and the exit restores RAX
     each_gpr load_gpr
     vmrun
     each_gpr save_gpr
     mov rbx, rax
-    lea rsi, [rbx + VCPU_GUEST_BUCKET]
-    charge
-    mov rax, [rbx + VMCB_RAX]
-    mov [rbx + VCPU_GPRS], rax
-    mov rdi, rbx
-    call [rbx + VCPU_EXIT_HANDLER]
-    test rax, rax
-    jnz .enter
-    leave_loop
+    %if %2
+    guard_exit
+    %endif
+    handle_exit .enter
 .end:
+%endmacro
+
+define_loop svm_loop, 0
+define_loop svm_guarded_loop, 1

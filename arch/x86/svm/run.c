@@ -5,6 +5,7 @@
 #include "arch/x86/guest/run.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/mitigations.h"
 #include "arch/x86/registers.h"
 
 /* Without prefixes: 0F xx, and 0F 01 xx. */
@@ -13,16 +14,23 @@
 #define THREE_BYTE_OPCODE 3
 
 /* entry.asm enters the guest, and calls its `exit_handler` until that returns NULL. */
-void svm_loop(struct vcpu *vcpu, struct bucket *bucket);
+void svm_loop(struct vcpu *vcpu, struct meter *meter);
+void svm_guarded_loop(struct vcpu *vcpu, struct meter *meter);
 
-static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
+/* True if guest_finish_flags() must follow. */
+static ALWAYS_INLINE bool step_to(struct vcpu *vcpu, uint64_t rip)
 {
     struct vmcb *vmcb = vmcb_of(vcpu);
 
     vmcb->rip = rip;
     vmcb->interrupt_state = 0;
     vcpu->ledger.emulated++;
-    if (UNLIKELY(vmcb->rflags & (RFLAGS_TF | RFLAGS_RF)))
+    return UNLIKELY(vmcb->rflags & (RFLAGS_TF | RFLAGS_RF));
+}
+
+static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
+{
+    if (step_to(vcpu, rip))
         guest_finish_flags(vcpu);
 }
 
@@ -43,35 +51,33 @@ static NOINLINE unsigned prefix_length(struct vcpu *vcpu)
 }
 
 /* Without next-RIP save we look at the instruction. Mostly its first byte says all. */
-static NOINLINE uint64_t decode_next_rip(struct vcpu *vcpu, unsigned opcode_bytes)
+static ALWAYS_INLINE uint64_t decode_next_rip(struct vcpu *vcpu, unsigned opcode_bytes)
 {
     const struct vmcb *vmcb = vmcb_of(vcpu);
-    struct guest_paging paging = {vmcb->cr0, vmcb->cr3, vmcb->cr4, vmcb->efer};
-    uint64_t next = vmcb->rip + opcode_bytes;
-    const uint8_t *first;
 
-    if (LIKELY(!vmcb->segments[CS].base)) {
-        first = guest_paging_peek(&vcpu->vm->memory, &paging, vmcb->rip);
+    if (LIKELY(vmcb->efer & EFER_LMA && !vmcb->segments[CS].base)) {
+        const uint8_t *first = guest_paging_peek_long(&vcpu->vm->memory, vmcb->cr3, vmcb->rip);
+
         if (LIKELY(first && !decode_is_prefix[*first]))
-            return next;
+            return vmcb->rip + opcode_bytes;
     }
-    return next + prefix_length(vcpu);
+    return vmcb->rip + opcode_bytes + prefix_length(vcpu);
 }
 
-static ALWAYS_INLINE void complete(struct vcpu *vcpu, unsigned opcode_bytes)
+static void complete(struct vcpu *vcpu, unsigned opcode_bytes)
 {
     resume_at(vcpu, LIKELY(svm_saves_next_rip) ? vmcb_of(vcpu)->next_rip
                                                : decode_next_rip(vcpu, opcode_bytes));
 }
 
-static ALWAYS_INLINE void handle_port(struct vcpu *vcpu)
+static void handle_port(struct vcpu *vcpu)
 {
     const struct vmcb *vmcb = vmcb_of(vcpu);
     uint64_t info = vmcb->exit_info1;
     uint16_t port = FIELD(info, 31, 16);
     unsigned size = FIELD(info, 6, 4);
 
-    if (UNLIKELY(info & PORT_STRING)) {
+    if (info & PORT_STRING) {
         exit_port_string(vcpu, port, size, info & PORT_IN,
                          (unsigned)(vmcb->exit_info2 - vmcb->rip));
         return;
@@ -184,7 +190,7 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
     }
 }
 
-static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu)
+static enum tally_exit handle_other(struct vcpu *vcpu)
 {
     const struct vmcb *vmcb = vmcb_of(vcpu);
 
@@ -195,6 +201,13 @@ static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu)
     case SVM_EXIT_VIRTUAL_INTERRUPT:
         vcpu->attention = true;
         return TALLY_EXIT_INTERRUPT_WINDOW;
+    case SVM_EXIT_CPUID:
+        exit_cpuid(vcpu);
+        complete(vcpu, TWO_BYTE_OPCODE);
+        return TALLY_EXIT_CPUID;
+    case SVM_EXIT_PORT:
+        handle_port(vcpu);
+        return TALLY_EXIT_IO;
     case SVM_EXIT_MSR:
         return handle_msr(vcpu);
     case SVM_EXIT_HLT:
@@ -222,58 +235,125 @@ static void mirror_priority(struct vcpu *vcpu)
 }
 
 /* VMRUN is charged to the guest, at the level that it enters. */
-static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
+static ALWAYS_INLINE struct meter *prepare_entry(struct vcpu *vcpu, struct meter *meter)
 {
-    vcpu->ledger.entries[vmcb_of(vcpu)->cpl % PRIVILEGE_LEVELS]++;
-    meter_entry(vcpu->meter);
-    return vcpu->open_bucket;
+    vcpu->ledger.entries[vmcb_of(vcpu)->cpl]++;
+    meter_entry(meter);
+    return meter;
 }
 
-static struct bucket *handle_exit(struct vcpu *vcpu)
+/* From here on each function ends in a jump to the next, so that the short ways need no frame. */
+static NOINLINE struct meter *finish_with_alerts(struct vcpu *vcpu)
+{
+    if (!guest_heed_alerts(vcpu))
+        return NULL;
+    mirror_priority(vcpu);
+    return prepare_entry(vcpu, vcpu->meter);
+}
+
+static ALWAYS_INLINE struct meter *finish(struct vcpu *vcpu, struct meter *meter)
+{
+    return guest_has_alerts(vcpu) ? finish_with_alerts(vcpu) : prepare_entry(vcpu, meter);
+}
+
+static NOINLINE struct meter *finish_with_flags(struct vcpu *vcpu)
+{
+    guest_finish_flags(vcpu);
+    return finish(vcpu, vcpu->meter);
+}
+
+static ALWAYS_INLINE struct meter *finish_instruction(struct vcpu *vcpu, struct meter *meter,
+                                                      enum tally_exit reason, uint64_t next_rip)
+{
+    guest_count_exit(vcpu, reason, vmcb_of(vcpu)->rip);
+    return step_to(vcpu, next_rip) ? finish_with_flags(vcpu) : finish(vcpu, meter);
+}
+
+static NOINLINE struct meter *finish_cpuid_by_decoding(struct vcpu *vcpu)
+{
+    uint64_t next_rip = decode_next_rip(vcpu, TWO_BYTE_OPCODE);
+
+    return finish_instruction(vcpu, vcpu->meter, TALLY_EXIT_CPUID, next_rip);
+}
+
+/* Nearly all accesses are of one byte, and a size that is known makes the devices' code short. */
+static NOINLINE FLATTEN struct meter *handle_byte_port(struct vcpu *vcpu)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    uint16_t port = FIELD(vmcb->exit_info1, 31, 16);
+
+    if (vmcb->exit_info1 & PORT_IN)
+        gpr_write(&vmcb->rax, 1, guest_port_read(vcpu, port, 1));
+    else
+        guest_port_write(vcpu, port, 1, (uint32_t)vmcb->rax);
+    return finish_instruction(vcpu, vcpu->meter, TALLY_EXIT_IO, vmcb->exit_info2);
+}
+
+/* During a run RAX lies in the VMCB, but the shared handlers want it with the other registers. */
+static NOINLINE struct meter *handle_in_full(struct vcpu *vcpu)
 {
     struct vmcb *vmcb = vmcb_of(vcpu);
     uint64_t rip = vmcb->rip;
+    enum tally_exit reason;
 
-    meter_exit(vcpu->meter);
-    /* The two exits that a guest's programs can cause at will get the short way. */
-    if (vmcb->exit_code == SVM_EXIT_CPUID) {
-        guest_count_exit(vcpu, TALLY_EXIT_CPUID, rip);
-        exit_cpuid(vcpu);
-        complete(vcpu, TWO_BYTE_OPCODE);
-    } else if (vmcb->exit_code == SVM_EXIT_PORT) {
-        guest_count_exit(vcpu, TALLY_EXIT_IO, rip);
-        handle_port(vcpu);
-    } else {
-        guest_count_exit(vcpu, handle_other(vcpu), rip);
-    }
-    if (UNLIKELY(vcpu->alerts)) {
-        if (!guest_heed_alerts(vcpu))
-            return NULL;
-        mirror_priority(vcpu);
-    }
-    return prepare_entry(vcpu);
+    vcpu->gprs[RAX] = vmcb->rax;
+    reason = handle_other(vcpu);
+    vmcb->rax = vcpu->gprs[RAX];
+    guest_count_exit(vcpu, reason, rip);
+    return finish(vcpu, vcpu->meter);
+}
+
+/* The two exits that a guest's programs can cause at will get the short ways. */
+static ALWAYS_INLINE struct meter *handle_exit(struct vcpu *vcpu, bool saves_next_rip)
+{
+    struct vmcb *vmcb = vmcb_of(vcpu);
+    struct meter *meter = vcpu->meter;
+
+    meter_exit(meter);
+    if (vmcb->exit_code == SVM_EXIT_PORT &&
+        (vmcb->exit_info1 & (PORT_ONE_BYTE | PORT_STRING)) == PORT_ONE_BYTE)
+        return handle_byte_port(vcpu);
+    if (vmcb->exit_code != SVM_EXIT_CPUID || !exit_cpuid_from_table(vcpu, &vmcb->rax))
+        return handle_in_full(vcpu);
+    return saves_next_rip ? finish_instruction(vcpu, meter, TALLY_EXIT_CPUID, vmcb->next_rip)
+                          : finish_cpuid_by_decoding(vcpu);
+}
+
+static struct meter *handle_exit_with_next_rip(struct vcpu *vcpu)
+{
+    return handle_exit(vcpu, true);
+}
+
+static struct meter *handle_exit_by_decoding(struct vcpu *vcpu)
+{
+    return handle_exit(vcpu, false);
+}
+
+static exit_handler *plain_handler(void)
+{
+    return svm_saves_next_rip ? handle_exit_with_next_rip : handle_exit_by_decoding;
 }
 
 /* While the core samples, GIF is set for the handlers, so that an NMI finds them where they are. */
-static struct bucket *handle_exit_sampled(struct vcpu *vcpu)
+static struct meter *handle_exit_sampled(struct vcpu *vcpu)
 {
     volatile enum nmi_origin *origin = &vcpu->core->nmi_origin;
-    struct bucket *bucket;
+    struct meter *meter;
 
     *origin = vmcb_of(vcpu)->exit_code == SVM_EXIT_NMI ? NMI_FROM_GUEST : NMI_FROM_SWITCH;
     __asm__ volatile("cli; stgi; nop" ::: "memory");
     *origin = NMI_FROM_HOST;
-    bucket = handle_exit(vcpu);
+    meter = plain_handler()(vcpu);
     __asm__ volatile("clgi; sti" ::: "memory");
-    return bucket;
+    return meter;
 }
 
 static exit_handler *usual_handler(const struct vcpu *vcpu)
 {
-    return vcpu->core->sampling ? handle_exit_sampled : handle_exit;
+    return vcpu->core->sampling ? handle_exit_sampled : plain_handler();
 }
 
-static struct bucket *handle_exit_after_flush(struct vcpu *vcpu)
+static struct meter *handle_exit_after_flush(struct vcpu *vcpu)
 {
     vmcb_of(vcpu)->tlb_control = 0;
     vcpu->exit_handler = usual_handler(vcpu);
@@ -298,7 +378,10 @@ void svm_run(struct vcpu *vcpu)
     mirror_priority(vcpu);
     __asm__ volatile("clgi; sti" ::: "memory");
     vmcb_load_rest(vmcb);
-    svm_loop(vcpu, prepare_entry(vcpu));
+    vmcb->rax = vcpu->gprs[RAX];
+    (mitigations.guards_exits ? svm_guarded_loop : svm_loop)(vcpu,
+                                                             prepare_entry(vcpu, vcpu->meter));
+    vcpu->gprs[RAX] = vmcb->rax;
     vmcb_save_rest(vmcb);
     vmcb_load_rest(vcpu->core->control_pages[1]);
     __asm__ volatile("cli; stgi" ::: "memory");

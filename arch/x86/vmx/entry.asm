@@ -1,20 +1,25 @@
-; void vmx_loop(struct vcpu *vcpu, struct bucket *bucket)
+; void vmx_loop(struct vcpu *vcpu, struct meter *meter), and the same with mitigations.
 %include "offsets.inc"
-%include "stubs.inc"
 
 default rel
+%include "guards.inc"
+%include "stubs.inc"
+
 section .text
 extern vmx_handle_refusal
 
-global vmx_loop:function (vmx_exit_stub - vmx_loop)
-vmx_loop:
+%macro define_loop 3 ; its name, that of its exit stub, and whether it is guarded
+global %1:function (%2 - %1)
+%1:
     enter_loop
     mov eax, ASM_VMCS_HOST_RSP
     vmwrite rax, rsp
     mov rax, rsi
 .enter:
-    mov rsi, rax
-    charge
+    charge_host
+    %if %3
+    guard_entry
+    %endif
     mov rax, rbx
     cmp byte [rax + VCPU_LAUNCHED], 0
     each_gpr load_gpr
@@ -28,19 +33,20 @@ vmx_loop:
     mov rdi, [rsp]
     call vmx_handle_refusal
 
-global vmx_exit_stub:function (vmx_exit_stub.end - vmx_exit_stub)
-vmx_exit_stub:
+global %2:function (%2.end - %2)
+%2:
     push rax
     mov rax, [rsp + 8]
     each_gpr save_gpr
     pop qword [rax + VCPU_GPRS]
     mov rbx, rax
-    lea rsi, [rbx + VCPU_GUEST_BUCKET]
-    charge
     mov byte [rbx + VCPU_LAUNCHED], 1
-    mov rdi, rbx
-    call [rbx + VCPU_EXIT_HANDLER]
-    test rax, rax
-    jnz vmx_loop.enter
-    leave_loop
+    %if %3
+    guard_exit
+    %endif
+    handle_exit %1.enter
 .end:
+%endmacro
+
+define_loop vmx_loop, vmx_exit_stub, 0
+define_loop vmx_guarded_loop, vmx_guarded_exit_stub, 1

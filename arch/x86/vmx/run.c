@@ -5,6 +5,7 @@
 #include "arch/x86/guest/run.h"
 #include "arch/x86/guest/state.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/mitigations.h"
 #include "arch/x86/registers.h"
 
 /* Exit qualifications: for a port, an EPT violation, #DB and a control register. */
@@ -22,7 +23,8 @@
 #define EXIT_REASON_LOW     BITS(15, 0)
 
 /* entry.asm enters the guest, and calls its `exit_handler` until that returns NULL. */
-void vmx_loop(struct vcpu *vcpu, struct bucket *bucket);
+void vmx_loop(struct vcpu *vcpu, struct meter *meter);
+void vmx_guarded_loop(struct vcpu *vcpu, struct meter *meter);
 void vmx_handle_refusal(struct vcpu *vcpu);
 
 static ALWAYS_INLINE void resume_at(struct vcpu *vcpu, uint64_t rip)
@@ -47,6 +49,12 @@ static ALWAYS_INLINE void complete(struct vcpu *vcpu, uint64_t rip)
     resume_at(vcpu, rip + vmcs_read(VMCS_INSTRUCTION_LENGTH));
 }
 
+/* Nearly all reads are of one byte, and a size that is known makes the devices' code short. */
+static FLATTEN void read_byte_port(struct vcpu *vcpu, uint16_t port)
+{
+    exit_port_read(vcpu, port, 1);
+}
+
 static ALWAYS_INLINE void handle_port(struct vcpu *vcpu, uint64_t rip)
 {
     uint64_t info = vmcs_read(VMCS_QUALIFICATION);
@@ -58,10 +66,12 @@ static ALWAYS_INLINE void handle_port(struct vcpu *vcpu, uint64_t rip)
                          (unsigned)vmcs_read(VMCS_INSTRUCTION_LENGTH));
         return;
     }
-    if (info & PORT_IN)
-        exit_port_read(vcpu, port, size);
-    else
+    if (!(info & PORT_IN))
         exit_port_write(vcpu, port, size);
+    else if (LIKELY(size == 1))
+        read_byte_port(vcpu, port);
+    else
+        exit_port_read(vcpu, port, size);
     complete(vcpu, rip);
 }
 
@@ -226,14 +236,14 @@ static NOINLINE enum tally_exit handle_other(struct vcpu *vcpu, uint64_t reason,
 }
 
 /* The entry itself is charged to the host, so the level entered makes no difference. */
-static ALWAYS_INLINE struct bucket *prepare_entry(struct vcpu *vcpu)
+static ALWAYS_INLINE struct meter *prepare_entry(struct vcpu *vcpu)
 {
     vcpu->ledger.entries[0]++;
     meter_entry(vcpu->meter);
-    return vcpu->open_bucket;
+    return vcpu->meter;
 }
 
-static struct bucket *handle_exit(struct vcpu *vcpu)
+static struct meter *handle_exit(struct vcpu *vcpu)
 {
     uint64_t reason = vmcs_read(VMCS_EXIT_REASON), rip = vmcs_read(VMCS_GUEST_RIP);
 
@@ -241,7 +251,8 @@ static struct bucket *handle_exit(struct vcpu *vcpu)
     /* The two exits that a guest's programs can cause at will get the short way. */
     if (reason == VMX_EXIT_CPUID) {
         guest_count_exit(vcpu, TALLY_EXIT_CPUID, rip);
-        exit_cpuid(vcpu);
+        if (!exit_cpuid_from_table(vcpu, &vcpu->gprs[RAX]))
+            exit_cpuid(vcpu);
         complete(vcpu, rip);
     } else if (reason == VMX_EXIT_PORT) {
         guest_count_exit(vcpu, TALLY_EXIT_IO, rip);
@@ -249,7 +260,7 @@ static struct bucket *handle_exit(struct vcpu *vcpu)
     } else {
         guest_count_exit(vcpu, handle_other(vcpu, reason, rip), rip);
     }
-    if (UNLIKELY(vcpu->alerts) && !guest_heed_alerts(vcpu))
+    if (guest_has_alerts(vcpu) && !guest_heed_alerts(vcpu))
         return NULL;
     return prepare_entry(vcpu);
 }
@@ -291,5 +302,5 @@ void vmx_run(struct vcpu *vcpu)
     }
     if (gates.host != vcpu->gates.host || gates.guest != vcpu->gates.guest)
         load_gates(vcpu, gates);
-    vmx_loop(vcpu, prepare_entry(vcpu));
+    (mitigations.guards_exits ? vmx_guarded_loop : vmx_loop)(vcpu, prepare_entry(vcpu));
 }

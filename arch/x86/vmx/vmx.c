@@ -5,6 +5,7 @@
 #include "arch/x86/guest/exits.h"
 #include "arch/x86/guest/msr.h"
 #include "arch/x86/instructions.h"
+#include "arch/x86/mitigations.h"
 #include "arch/x86/msr.h"
 #include "arch/x86/registers.h"
 #include "core/lib/string.h"
@@ -27,7 +28,7 @@
 /* Entries and exits do not switch CD and NW, so a guest only gets to think that it sets them. */
 #define CR0_NOT_SWITCHED (CR0_CD | CR0_NW)
 
-extern const char vmx_exit_stub[];
+extern const char vmx_exit_stub[], vmx_guarded_exit_stub[];
 
 struct vmx_controls vmx_controls;
 static const uint8_t *msr_map;
@@ -148,7 +149,8 @@ static void write_host_state(const struct core *core)
     vmcs_write(VMCS_HOST_CR4, cr4_read());
     vmcs_write(VMCS_HOST_PAT, PAT_AT_RESET);
     vmcs_write(VMCS_HOST_EFER, msr_read(MSR_EFER));
-    vmcs_write(VMCS_HOST_RIP, (uint64_t)vmx_exit_stub);
+    vmcs_write(VMCS_HOST_RIP,
+               (uint64_t)(mitigations.guards_exits ? vmx_guarded_exit_stub : vmx_exit_stub));
 }
 
 static void vmx_reset(struct vcpu *vcpu)

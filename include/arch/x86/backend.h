@@ -1,6 +1,7 @@
 /* The few operations that SVM and VMX each provide. All policy is shared, in guest/. */
 #pragma once
 
+#include "arch/x86/mitigations.h"
 #include "arch/x86/page_table.h"
 #include "core/vcpu.h"
 
@@ -111,5 +112,8 @@ MUST_CHECK bool backend_choose(struct text *why_not);
 
 static inline struct page_table backend_nested_table(unsigned node)
 {
-    return (struct page_table){NULL, backend->nested_link, backend->nested_largest_page, node};
+    uint64_t largest =
+        mitigations.chosen & SMALL_NESTED_PAGES ? PAGE_BYTES : backend->nested_largest_page;
+
+    return (struct page_table){NULL, backend->nested_link, largest, node};
 }

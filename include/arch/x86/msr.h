@@ -45,6 +45,8 @@
 #define MSR_AMD_INT_PENDING   0xc0010055
 #define MSR_AMD_DE_CFG        0xc0011029
 
+#define PRED_CMD_IBPB          BIT(0)
+#define FLUSH_CMD_L1D          BIT(0)
 #define FEATURE_CONTROL_LOCKED BIT(0)
 #define FEATURE_CONTROL_VMX    BIT(2)
 #define MISC_LIMIT_CPUID       BIT(22)

@@ -38,6 +38,7 @@ typedef uint64_t gva_t; /* guest-linear address */
 #define ALIGNED(n)        __attribute__((aligned(n)))
 #define MUST_CHECK        __attribute__((warn_unused_result))
 #define NORETURN          __attribute__((noreturn))
+#define FLATTEN           __attribute__((flatten))
 #define NOINLINE          __attribute__((noinline))
 #define ALWAYS_INLINE     inline __attribute__((always_inline))
 #define PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))

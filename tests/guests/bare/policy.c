@@ -8,6 +8,7 @@
 #define HAS_XSAVES    BIT(3)  /* CPUID_XSAVE subleaf 1, EAX */
 #define HAS_RDTSCP    BIT(27) /* CPUID_EXTENDED, EDX */
 
+#define MSR_SPEC_CTRL      0x48
 #define MSR_PAT            0x277
 #define MSR_EFER           0xc0000080
 #define MSR_KERNEL_GS_BASE 0xc0000102
@@ -78,6 +79,20 @@ SCENARIO(msrs)
     say_outcome("bad_pat", attempt(do_write_pat, PAT_RESERVED_TYPE));
     say_outcome("bad_efer", attempt(do_set_efer, BIT(63)));
     say_outcome("ring3", attempt_in_ring3(do_rdmsr, MSR_EFER));
+}
+
+/* Sets the speculation controls to `number`, and exits for long enough to lose the core. */
+SCENARIO(spec_ctrl)
+{
+    unsigned changes = 0;
+
+    say_number("inherited", msr_read(MSR_SPEC_CTRL));
+    msr_write(MSR_SPEC_CTRL, number);
+    for (unsigned i = 0; i < 5000; i++) {
+        cpuid(0, 0);
+        changes += msr_read(MSR_SPEC_CTRL) != number;
+    }
+    say_number("changes", changes);
 }
 
 static void do_rdpmc(uint64_t index)

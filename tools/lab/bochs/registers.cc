@@ -10,10 +10,14 @@
 
 enum {
     MSR_PLATFORM_ID = 0x17,
+    MSR_SPEC_CTRL = 0x48,
+    MSR_PRED_CMD = 0x49,
     MSR_MICROCODE_REVISION = 0x8b,
     MSR_PLATFORM_INFO = 0xce,
     MSR_MPERF = 0xe7,
     MSR_APERF = 0xe8,
+    MSR_ARCH_CAPABILITIES = 0x10a,
+    MSR_FLUSH_CMD = 0x10b,
     MSR_THERMAL_INTERRUPT = 0x19b,
     MSR_MISC_ENABLE = 0x1a0,
     MSR_DEBUG_CONTROL = 0x1d9,
@@ -23,6 +27,15 @@ enum {
 #define MICROCODE_REVISION (UINT64_C(0x7fffffff) << 32)
 /* Fast strings and performance monitoring are there; branch tracing and PEBS are not. */
 #define MISC_ENABLE_AT_RESET (BIT(0) | BIT(7) | BIT(11) | BIT(12))
+
+/* What microcode adds against speculation. The controls only hold a value. */
+#define LEAF_STRUCTURED 7
+#define LEAF_AMD_SIZES  0x80000008
+#define PATCHED_7_EDX   (BIT(10) | BIT(26) | BIT(28)) /* VERW, IBRS with IBPB, L1D flush */
+#define ENHANCED_7_EDX  BIT(29)                       /* IA32_ARCH_CAPABILITIES */
+#define AMD_IBPB        BIT(12)
+/* No L1TF, enhanced IBRS, no MDS, no iTLB multihit. */
+#define ENHANCED_CAPABILITIES (BIT(0) | BIT(1) | BIT(5) | BIT(6))
 
 /* What bx_cpuid_t's rdmsr() and wrmsr() return. */
 enum {
@@ -57,6 +70,10 @@ class wrapped_model : public bx_cpuid_t
         : bx_cpuid_t(owner->cpu), vcpu(owner), model(owner->cpu->cpuid)
     {
         model->get_cpu_extensions(ia_extensions_bitmask);
+        if (settings.microcode != MICROCODE_ORIGINAL)
+            plain_msrs.insert({{MSR_SPEC_CTRL, 0}, {MSR_PRED_CMD, 0}, {MSR_FLUSH_CMD, 0}});
+        if (settings.microcode == MICROCODE_ENHANCED)
+            plain_msrs[MSR_ARCH_CAPABILITIES] = ENHANCED_CAPABILITIES;
     }
 
     const char *get_name() const override
@@ -74,6 +91,8 @@ class wrapped_model : public bx_cpuid_t
         model->get_cpuid_leaf(leaf, subleaf, out);
         if (is_misleading(leaf))
             get_reserved_leaf(out);
+        if (settings.microcode != MICROCODE_ORIGINAL)
+            add_microcode(leaf, subleaf, out);
         struct cpuid_leaf edited = {out->eax, out->ebx, out->ecx, out->edx};
         pmu_cpuid(&vcpu->core.pmu, leaf, subleaf, &edited);
         get_leaf(out, edited.eax, edited.ebx, edited.ecx, edited.edx);
@@ -108,6 +127,17 @@ class wrapped_model : public bx_cpuid_t
     }
 
   private:
+    void add_microcode(Bit32u leaf, Bit32u subleaf, cpuid_function_t *out) const
+    {
+        bool is_amd = is_cpu_extension_supported(BX_ISA_SVM);
+
+        if (is_amd && leaf == LEAF_AMD_SIZES)
+            out->ebx |= AMD_IBPB;
+        if (!is_amd && leaf == LEAF_STRUCTURED && !subleaf)
+            out->edx |=
+                PATCHED_7_EDX | (settings.microcode == MICROCODE_ENHANCED ? ENHANCED_7_EDX : 0);
+    }
+
     /* Bochs's TSC runs at none of the rates that its models claim, and hybrid=on adds leaves. */
     bool is_misleading(Bit32u leaf) const
     {

@@ -16,6 +16,7 @@ setting_rule() {
         esac
         ;;
     cpu) echo "$modelled,kvm .+" ;;
+    microcode) echo "bochs-intel,bochs-amd original|patched|enhanced" ;;
     cpuid-model) echo "bochs-intel (0x)?[0-9a-fA-F]{1,2}" ;;
     full-width | hybrid | no-global-ctrl-load | vmx-locked-off) echo "bochs-intel $switch" ;;
     drop-guest-host-bits | svm-locked-off) echo "$amd $switch" ;;

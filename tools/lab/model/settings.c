@@ -52,6 +52,9 @@ struct settings settings_parse(const char *text)
     return (struct settings){
         .pmu_off = equals(text, "pmu", "off"),
         .amd_pmu = amd_pmu(text),
+        .microcode = equals(text, "microcode", "patched")    ? MICROCODE_PATCHED
+                     : equals(text, "microcode", "enhanced") ? MICROCODE_ENHANCED
+                                                             : MICROCODE_ORIGINAL,
         .intel_version = number(text, "pmu", 10, hybrid ? 5 : 3),
         .cpuid_model = number(text, "cpuid-model", 16, SETTING_UNSET),
         .dead_event = number(text, "dead-event", 16, SETTING_UNSET),

@@ -13,9 +13,16 @@ enum amd_pmu {
     AMD_PMU_V2
 };
 
+enum microcode {
+    MICROCODE_ORIGINAL,
+    MICROCODE_PATCHED,
+    MICROCODE_ENHANCED
+};
+
 struct settings {
     bool pmu_off;
     enum amd_pmu amd_pmu;
+    enum microcode microcode;
     uint64_t intel_version;
     uint64_t cpuid_model;
     uint64_t dead_event;

@@ -6,7 +6,8 @@
 
 #include "core/lib/base.h"
 
-#define CONTEXT_MSRS 7
+#define CONTEXT_SPEC_CTRL 6
+#define CONTEXT_MSRS      7
 
 struct vcpu;
 
@@ -16,9 +17,8 @@ struct guest_context {
     uint64_t msrs[CONTEXT_MSRS];
 };
 
-/* Once, before any other. With `mitigations`, a switch also clears the branch predictors. */
-void context_init(bool mitigations);
-bool context_switch_clears_predictors(void);
+/* Once, before any other, and after the mitigations are chosen. */
+void context_init(void);
 
 MUST_CHECK bool context_create(struct guest_context *context, unsigned node);
 

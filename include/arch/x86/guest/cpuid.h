@@ -19,25 +19,26 @@ struct cpuid_state {
 
 struct cpuid_entry {
     struct cpuid_regs regs;
-    bool varies; /* with the subleaf or the guest's state: ask cpuid_table_answer() */
-};
+    bool varies;    /* with the subleaf or the guest's state: ask cpuid_table_answer() */
+    bool is_beyond; /* past the end of its range */
+} ALIGNED(32);
 
 /* A leaf's top two bits choose its range: basic, hypervisor, extended or unused. */
 #define CPUID_RANGE_SHIFT  30
 #define CPUID_RANGES       4
 #define CPUID_RANGE_LEAVES 0x23
 
-struct cpuid_range {
-    uint32_t count;
-    struct cpuid_entry entries[CPUID_RANGE_LEAVES];
-};
+/* The ranges take turns in the table, so that one rotation finds a leaf's place. */
+static inline uint32_t cpuid_table_index(uint32_t leaf)
+{
+    return leaf << (32 - CPUID_RANGE_SHIFT) | leaf >> CPUID_RANGE_SHIFT;
+}
 
 struct cpuid_table {
-    struct cpuid_range ranges[CPUID_RANGES];
-    struct cpuid_entry beyond; /* stands for every leaf past the end of its range */
-    struct cpuid_regs tally;   /* TALLY_CPUID_LEAF, which lies beyond KVM's leaves */
-    uint64_t xcr0_allowed;     /* 0 without XSAVE */
-    bool amd;                  /* follows AMD's manual where the vendors differ */
+    struct cpuid_entry entries[CPUID_RANGES * CPUID_RANGE_LEAVES];
+    struct cpuid_regs tally; /* TALLY_CPUID_LEAF, which lies beyond KVM's leaves */
+    uint64_t xcr0_allowed;   /* 0 without XSAVE */
+    bool amd;                /* follows AMD's manual where the vendors differ */
 
     /* By subleaf. */
     struct cpuid_regs caches[8], structured[2], topology[2], xsave[8];
@@ -46,14 +47,14 @@ struct cpuid_table {
 /* Run this on the vCPU's own core. */
 void cpuid_table_build(struct cpuid_table *table, const struct cpuid_policy *policy);
 
-/* The quick way, for the exit path. Never NULL. */
+/* Never NULL. */
 static inline const struct cpuid_entry *cpuid_table_find(const struct cpuid_table *table,
                                                          uint32_t leaf)
 {
-    const struct cpuid_range *range = &table->ranges[leaf >> CPUID_RANGE_SHIFT];
-    uint32_t index = leaf & BITS(CPUID_RANGE_SHIFT - 1, 0);
+    static const struct cpuid_entry beyond = {.varies = true, .is_beyond = true};
+    uint32_t index = cpuid_table_index(leaf);
 
-    return LIKELY(index < range->count) ? &range->entries[index] : &table->beyond;
+    return LIKELY(index < ARRAY_SIZE(table->entries)) ? &table->entries[index] : &beyond;
 }
 
 struct cpuid_regs cpuid_table_answer(const struct cpuid_table *table, uint32_t leaf,

@@ -55,3 +55,23 @@ static inline void gpr_write(uint64_t *gpr, unsigned size, uint64_t value)
     else
         *gpr = size == 4 ? (uint32_t)value : value;
 }
+
+static ALWAYS_INLINE void give_cpuid(struct vcpu *vcpu, uint64_t *rax,
+                                     const struct cpuid_regs *regs)
+{
+    *rax = regs->eax;
+    vcpu->gprs[RBX] = regs->ebx;
+    vcpu->gprs[RCX] = regs->ecx;
+    vcpu->gprs[RDX] = regs->edx;
+}
+
+/* Does exit_cpuid()'s work for any leaf whose answer never changes. SVM keeps RAX apart. */
+static ALWAYS_INLINE bool exit_cpuid_from_table(struct vcpu *vcpu, uint64_t *rax)
+{
+    const struct cpuid_entry *entry = cpuid_table_find(&vcpu->cpuid, (uint32_t)*rax);
+
+    if (UNLIKELY(entry->varies))
+        return false;
+    give_cpuid(vcpu, rax, &entry->regs);
+    return true;
+}

@@ -19,6 +19,10 @@ static inline bool address_is_canonical(gva_t address)
 const uint8_t *guest_paging_peek(const struct guest_memory *memory,
                                  const struct guest_paging *paging, gva_t address);
 
+/* The same for a guest that is known to be in long mode. */
+const uint8_t *guest_paging_peek_long(const struct guest_memory *memory, uint64_t cr3,
+                                      gva_t address);
+
 /* Copies as guest_paging_peek() sees it, and returns how many bytes were mapped. */
 size_t guest_paging_copy(const struct guest_memory *memory, const struct guest_paging *paging,
                          gva_t address, void *to, size_t size);

@@ -21,13 +21,23 @@ void guest_run(struct vcpu *vcpu);
 /* The back ends call this after an exit, if it has `alerts`. False means that the run ends here. */
 MUST_CHECK bool guest_heed_alerts(struct vcpu *vcpu);
 
-/* And this for every exit, with the RIP at which it happened. */
+/* A plain read, which the compiler can fold into the comparison. */
+static ALWAYS_INLINE bool guest_has_alerts(struct vcpu *vcpu)
+{
+    __asm__ volatile("" : "+m"(vcpu->alerts));
+    return UNLIKELY(vcpu->alerts);
+}
+
+/* For every exit, with the RIP at which it happened. */
 static ALWAYS_INLINE void guest_count_exit(struct vcpu *vcpu, enum tally_exit reason, uint64_t rip)
 {
-    uint32_t at = vcpu->life.exit_count++ % REMEMBERED_EXITS;
+    struct vcpu_life *life = &vcpu->life;
+    struct past_exit *past = (void *)((char *)life->past_exits + life->oldest_exit_offset);
 
-    vcpu->life.last_reasons[at] = (uint8_t)reason;
-    vcpu->life.last_rips[at] = rip;
+    _Static_assert(sizeof(life->past_exits) == UINT8_MAX + 1, "the offset wraps with the ring");
+    past->rip = rip;
+    past->reason = reason;
+    life->oldest_exit_offset += sizeof(*past);
+    vcpu->ledger.exits[reason].count++;
     vcpu->open_bucket = &vcpu->ledger.exits[reason];
-    vcpu->open_bucket->count++;
 }

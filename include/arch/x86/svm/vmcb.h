@@ -51,6 +51,7 @@ enum svm_exit {
 
 /* EXITINFO1 for a port, and for a nested fault. */
 #define PORT_IN           BIT(0)
+#define PORT_ONE_BYTE     BIT(4)
 #define PORT_STRING       BIT(2)
 #define NESTED_FETCH      BIT(4)
 #define NESTED_TABLE_WALK BIT(33)

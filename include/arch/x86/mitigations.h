@@ -1,0 +1,40 @@
+/* Defences against a guest that reads other memory by speculation, or stops the machine by a bug.
+ */
+#pragma once
+
+#include "arch/x86/cpu.h"
+#include "core/lib/text.h"
+
+enum mitigation {
+    /* In the stubs, after each exit... */
+    SWITCH_SPEC_CTRL = 1 << 0,
+    IBPB_AFTER_EXIT = 1 << 1,
+    FILL_RETURN_STACK = 1 << 2,
+    RETIRE_ONE_CALL = 1 << 3,
+    CLEAR_BRANCH_HISTORY = 1 << 4,
+    /* ...and before each entry. */
+    FLUSH_L1D = 1 << 5,
+    CLEAR_BUFFERS = 1 << 6,
+
+    IBPB_BETWEEN_VCPUS = 1 << 7,
+    AUTOMATIC_IBRS = 1 << 8,
+    REDUCE_SPECULATION = 1 << 9,
+    SMALL_NESTED_PAGES = 1 << 10,
+};
+
+struct mitigations {
+    unsigned chosen;
+    unsigned lacking;   /* needed, but the microcode does not offer them */
+    uint32_t spec_ctrl; /* the host's, with SWITCH_SPEC_CTRL */
+    bool guards_exits;  /* the stubs have some of them to do */
+};
+
+/* The same on every core, and all zero with `mitigations = off`. */
+extern struct mitigations mitigations;
+
+struct mitigations mitigations_choose(const struct cpu_model *cpu);
+
+/* On each core, before it runs a guest. */
+void mitigations_apply(void);
+
+struct text mitigations_name(unsigned set);
