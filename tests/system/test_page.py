@@ -117,7 +117,7 @@ def test_a_recordings_flame_graph_can_be_searched_and_zoomed(machine, show, tmp_
     assert frame("sixty").rect["y"] < frame("inner").rect["y"] < frame("outer").rect["y"]
     assert sums_over_time(page)[0] == number(page.table("samples")["GUEST"][1])
     page.find("input")[0].send_keys("twenty")
-    assert sorted(page.texts(".match")) == ["first_twenty", "second_twenty"]
+    assert set(page.texts(".match")) == {"first_twenty", "second_twenty"}
     frame("inner").click()
     assert share("sixty") == pytest.approx(0.75, abs=0.04)
     assert "second_twenty" not in page.texts(".flames button")

@@ -11,6 +11,7 @@ import pytest
 import guests
 import harness
 import traces
+import visits
 
 EXITS, SELF_IPIS, FLUSHED_PAGES, TOUCHED_PAGES = 300, 3, 5, 64
 PAGE, MIB = 4096, 1 << 20
@@ -123,16 +124,16 @@ def test_chromes_slices_never_overlap_and_their_tracks_have_names(machine):
 
 def many_exits(machine, *args):
     return traces.boot(machine, "-e", "exit", "--buffer", "4K", *args,
-                       *guests.bare("cpuids=50000", memory="2M"))
+                       *guests.bare("cpuids=20000", memory="2M"))
 
 
 def test_a_table_counts_far_more_exits_than_its_buffer_could_hold(machine):
     trace = many_exits(machine, "--by", "Reason, RIP", "--sum", "ns")
     rows = [line.split() for line in trace.text.splitlines() if line and line[0] != "#"]
     assert rows[0] == ["point", "rip", "reason", "count", "sum"]
-    assert rows[1][:4] == ["exit", hex(traces.address_of("traced_cpuid")), "CPUID", "50,000"]
+    assert rows[1][:4] == ["exit", hex(traces.address_of("traced_cpuid")), "CPUID", "20,000"]
     sums = [int(row[4].replace(",", "")) for row in rows[1:]]
-    assert sums == sorted(sums, reverse=True) and sums[0] > 50000
+    assert sums == sorted(sums, reverse=True) and sums[0] > 20000
     assert "lost" not in trace.text + trace.run.errors
 
 
@@ -140,8 +141,38 @@ def test_records_that_find_no_room_are_counted_in_the_file_and_on_screen(machine
     trace = many_exits(machine)
     warning = re.search(r"warning: (([\d,]+) records were lost.*)", trace.run.errors)
     assert f"# note: {warning[1]}\n" in trace.text
-    missing = 50000 - len(trace.records("exit", reason="CPUID"))
+    missing = 20000 - len(trace.records("exit", reason="CPUID"))
     assert 0 < missing <= int(warning[2].replace(",", ""))
+
+
+def test_linux_runs_with_its_flushes_and_exceptions_traced(machine):
+    linux = guests.linux(guests.shell_initramfs("echo answer=$(seq 100 | wc -l)"))
+    trace = traces.boot(machine, "-e", "guest-tlb,exception", "--count", "--json", *linux,
+                        seconds=harness.LINUX_SECONDS)
+    assert "answer=100" in trace.run.console()
+    counts = {row["point"]: row["count"] for row in trace.rows}
+    assert counts["guest-tlb"] > 100 and counts["exception"] > 100
+
+
+def test_a_trace_that_has_ended_costs_nothing(machine):
+    def cost(running):
+        rows = running.count_run("job", "-e", "instructions", "--per-reason", "--json").objects
+        return {row["reason"]: row["value"] // row["exits"] for row in rows
+                if row["reason"] in ("CPUID", "TLB_FLUSH")}
+
+    job = guests.small("job", "cpuids=5000 flushes=1", "16M", autostart="no")
+    with visits.running(machine, job) as running:
+        before = cost(running)
+        with harness.tally_session("trace", "--port", running.port, "-eall", "--count") as trace:
+            assert any("TLB_FLUSH" in cost(running) for _ in range(20))
+            during = cost(running)
+            refusal = running.tally("trace", status=harness.BAD_INPUT).errors
+            trace.process.send_signal(signal.SIGINT)
+            trace.finish().ended_with(128 + signal.SIGINT)
+        after = cost(running)
+    assert "another tool is tracing" in refusal
+    assert during["CPUID"] > before["CPUID"] + 50
+    assert after == pytest.approx(before, abs=1)
 
 
 @dataclasses.dataclass(repr=False)

@@ -46,16 +46,16 @@ class Trace:
         return [json.loads(line) for line in self.text.splitlines()]
 
 
-def session(machine, path, *args):
+def session(machine, path, *args, **options):
     harness.lab("setup", machine)
     return harness.tally_session("trace", "--machine", machine, "-o", path,
-                                 *guests.ONLY_FINAL_REPORT, *args)
+                                 *guests.ONLY_FINAL_REPORT, *args, **options)
 
 
 @harness.shared
-def boot(machine, *args):
+def boot(machine, *args, **options):
     path = harness.scratch_file(b"an earlier trace\n")
-    with session(machine, path, *args) as running:
+    with session(machine, path, *args, **options) as running:
         return Trace(running.finish().ended_with(harness.CLEAN), path)
 
 

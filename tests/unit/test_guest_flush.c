@@ -15,7 +15,7 @@
 #define INVPCID       CODE(CODE_64, "\x66\x0f\x38\x82\x03") /* invpcid rax, [rbx] */
 
 static struct core core = {.trace_points = BIT(TALLY_POINT_GUEST_TLB)};
-static struct vcpu vcpu = {.core = &core};
+static struct vcpu subject = {.core = &core};
 
 static struct guest {
     struct instruction_bytes code;
@@ -29,38 +29,38 @@ static struct outcome {
     struct trace_record record;
 } outcome;
 
-static uint64_t get(struct vcpu *it, enum guest_register name)
+static uint64_t get(struct vcpu *vcpu, enum guest_register name)
 {
-    (void)it;
+    (void)vcpu;
     return name == GUEST_CR4 ? guest.cr4 : name == GUEST_RSP ? guest.rsp : RIP;
 }
 
-static bool load_cr3(struct vcpu *it, uint64_t value)
+static bool load_cr3(struct vcpu *vcpu, uint64_t value)
 {
-    (void)it;
+    (void)vcpu;
     guest.cr3 = value;
     return true;
 }
 
-static void skip_instruction(struct vcpu *it, unsigned length)
+static void skip_instruction(struct vcpu *vcpu, unsigned length)
 {
-    (void)it;
+    (void)vcpu;
     outcome.skipped = length;
 }
 
-static void flush_tlb(struct vcpu *it)
+static void flush_tlb(struct vcpu *vcpu)
 {
-    (void)it;
+    (void)vcpu;
     outcome.flushes++;
 }
 
 const struct backend *backend = &(struct backend){
     .get = get, .load_cr3 = load_cr3, .skip = skip_instruction, .flush_tlb = flush_tlb};
 
-void trace_add(const struct vcpu *it, enum tally_point point, uint64_t tsc,
+void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
                struct trace_record *record)
 {
-    (void)it, (void)point, (void)tsc;
+    (void)vcpu, (void)point, (void)tsc;
     outcome.record = *record;
 }
 
@@ -70,41 +70,41 @@ unsigned cpuid_table_physical_bits(const struct cpuid_table *table)
     return PHYSICAL_BITS;
 }
 
-struct instruction_bytes guest_fetch(struct vcpu *it)
+struct instruction_bytes guest_fetch(struct vcpu *vcpu)
 {
-    (void)it;
+    (void)vcpu;
     return guest.code;
 }
 
-enum code_size guest_code_size(struct vcpu *it)
+enum code_size guest_code_size(struct vcpu *vcpu)
 {
-    return guest_fetch(it).code_size;
+    return guest_fetch(vcpu).code_size;
 }
 
-unsigned guest_level(struct vcpu *it)
+unsigned guest_level(struct vcpu *vcpu)
 {
-    (void)it;
+    (void)vcpu;
     return guest.level;
 }
 
-gva_t guest_linear_address(struct vcpu *it, enum segment segment, uint64_t offset)
+gva_t guest_linear_address(struct vcpu *vcpu, enum segment segment, uint64_t offset)
 {
-    (void)it;
+    (void)vcpu;
     return offset + (segment == GS ? GIB : 0);
 }
 
-bool guest_locate(struct vcpu *it, gva_t address, unsigned size, bool write, uint8_t **bytes)
+bool guest_locate(struct vcpu *vcpu, gva_t address, unsigned size, bool write, uint8_t **bytes)
 {
-    assert_int_equal(address, it->gprs[RBX]);
+    assert_int_equal(address, vcpu->gprs[RBX]);
     assert_false(write);
     for (unsigned i = 0; i < size; i++)
         bytes[i] = (uint8_t *)guest.descriptor + i;
     return !guest.descriptor_is_unmapped;
 }
 
-void guest_raise(struct vcpu *it, enum vector vector, uint32_t error_code)
+void guest_raise(struct vcpu *vcpu, enum vector vector, uint32_t error_code)
 {
-    (void)it;
+    (void)vcpu;
     assert_int_equal(vector, VECTOR_GENERAL_PROTECTION);
     assert_int_equal(error_code, 0);
     outcome.faults++;
@@ -114,8 +114,8 @@ static void run(void (*handler)(struct vcpu *), struct guest state, uint64_t rax
 {
     guest = state;
     outcome = (struct outcome){0};
-    vcpu.gprs[RAX] = rax;
-    handler(&vcpu);
+    subject.gprs[RAX] = rax;
+    handler(&subject);
 }
 
 static void expect_flush(enum tally_kind kind, uint64_t address, uint64_t pcid)
@@ -212,8 +212,8 @@ static uint64_t register_value(csh capstone, unsigned id, const cs_insn *instruc
         return RIP + instruction->size;
     for (size_t i = 0; i < ARRAY_SIZE(endings); i++)
         if (strstr(name, endings[i]))
-            return vcpu.gprs[i];
-    return vcpu.gprs[strtoul(name + 1, NULL, 10)];
+            return subject.gprs[i];
+    return subject.gprs[strtoul(name + 1, NULL, 10)];
 }
 
 static struct instruction_bytes random_invlpg(enum code_size code_size)
@@ -240,18 +240,18 @@ static void compare_with_capstone(csh capstone, struct instruction_bytes code)
     uint64_t offset;
 
     for (size_t i = 0; i < GPR_COUNT; i++)
-        vcpu.gprs[i] = random_word();
+        subject.gprs[i] = random_word();
     assert_int_equal(cs_disasm(capstone, code.bytes, code.count, RIP, 1, &theirs), 1);
     x86 = &theirs->detail->x86;
     offset = register_value(capstone, x86->operands->mem.base, theirs) +
              register_value(capstone, x86->operands->mem.index, theirs) * x86->operands->mem.scale +
              x86->operands->mem.disp;
     code.count = theirs->size;
-    assert_true(decode_memory_operand(&code, 2, vcpu.gprs, RIP, &operand));
+    assert_true(decode_memory_operand(&code, 2, subject.gprs, RIP, &operand));
     assert_int_equal(operand.length, theirs->size);
     assert_int_equal(operand.offset, offset & BITS(8 * x86->addr_size - 1, 0));
     code.count = random_below(code.count);
-    assert_false(decode_memory_operand(&code, 2, vcpu.gprs, RIP, &operand));
+    assert_false(decode_memory_operand(&code, 2, subject.gprs, RIP, &operand));
     cs_free(theirs, 1);
 }
 

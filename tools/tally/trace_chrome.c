@@ -4,6 +4,7 @@
  */
 #include <math.h>
 
+#include "histogram.h"
 #include "trace.h"
 
 /* Fifteen digits keep microseconds exact to the nanosecond for eleven days. */
@@ -59,9 +60,9 @@ void chrome_begin(const struct trace_job *job)
     for (unsigned i = 0; i < job->notes->len; i++)
         json_array_append_new(notes, json_string(job->notes->pdata[i]));
     put(job, "{\"displayTimeUnit\":\"ns\",\"traceEvents\":[\n",
-        json_pack("{ss ss si s{so? sI sI so}}", "ph", "M", "name", "tally", "pid",
+        json_pack("{ss ss si s{so? sI so so}}", "ph", "M", "name", "tally", "pid",
                   process_id(CORES_PROCESS), "args", "cpu", json_string(info->brand), "tsc_khz",
-                  (json_int_t)info->tsc_khz, "lost", (json_int_t)(job->stream.lost + job->surplus),
+                  (json_int_t)info->tsc_khz, "lost", json_rounded(job->stream.lost + job->surplus),
                   "notes", notes));
     name_process(job, CORES_PROCESS, json_string("cores"));
     name_process(job, FLUSHES_PROCESS, json_string("TLB flushes"));
