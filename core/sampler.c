@@ -21,12 +21,21 @@ static uint64_t gap_for(uint64_t frequency)
     return clock_khz() * 1000UL / frequency;
 }
 
-static uint64_t timer_gap(const struct stream *stream)
+static uint64_t least_gap(const struct stream_part *part)
 {
-    const struct sample_event *event = &stream->events[0];
+    uint64_t by_cost = part->sampler.cost * GAP_IN_COSTS;
 
-    return event->frequency ? gap_for(event->frequency)
-                            : GREATER(event->period, gap_for(TALLY_MAX_FREQUENCY));
+    return GREATER(by_cost, gap_for(TALLY_MAX_FREQUENCY)) * part->stream->event_count;
+}
+
+static uint64_t asked_timer_gap(const struct stream *stream)
+{
+    return stream->events[0].period ?: gap_for(stream->events[0].frequency);
+}
+
+static uint64_t timer_gap(const struct stream_part *part)
+{
+    return GREATER(asked_timer_gap(part->stream), least_gap(part));
 }
 
 static const char *add_counter(struct stream_part *part, unsigned event, uint64_t selector)
@@ -104,7 +113,7 @@ const char *sampler_start(struct stream_part *part)
         return refusal;
     sampler->log.ring = &part->ring;
     sampler->log.chains = part->stream->flags & TALLY_STREAM_CHAINS;
-    sampler->due_at = tsc_read() + (timed ? timer_gap(part->stream) : 0);
+    sampler->due_at = tsc_read() + (timed ? timer_gap(part) : 0);
     sampler->paused = true;
     for (unsigned i = 0; i < sampler->client.claim_count; i++) {
         struct sample_counter *counter = &sampler->counters[i];
@@ -197,13 +206,6 @@ static void note_cost(struct sampler *sampler, uint64_t ticks)
     sampler->cost = (7 * sampler->cost + LESSER(ticks, 2 * sampler->cost + 256)) / 8;
 }
 
-static uint64_t least_gap(const struct stream_part *part)
-{
-    uint64_t by_cost = part->sampler.cost * GAP_IN_COSTS;
-
-    return GREATER(by_cost, gap_for(TALLY_MAX_FREQUENCY)) * part->stream->event_count;
-}
-
 static bool take_overflows(struct stream_part *part, const struct trap_frame *frame,
                            enum nmi_origin origin)
 {
@@ -243,13 +245,14 @@ void sampler_observe_exit(struct stream_part *part, struct vcpu *vcpu)
 
     if (now < sampler->due_at || !stream_is_timed(part->stream))
         return;
-    gap = timer_gap(part->stream);
+    gap = timer_gap(part);
     sample_clear(&sample, TALLY_IN_HOST_SWITCH);
     if (vcpu->meter->last.tsc >= sampler->due_at)
         chain_of_guest(vcpu, &sample, sampler->log.chains);
     sample.event = 0;
     sample.period = ((now - sampler->due_at) / gap + 1) * gap;
-    sample.throttled = part->stream->events[0].period && gap > part->stream->events[0].period;
+    sample.throttled = gap > asked_timer_gap(part->stream);
+    sampler->timed_at = now;
     sampler->due_at += sample.period;
     if (stream_wants(part->stream, vcpu))
         log_sample(part, &sample, vcpu);
@@ -283,11 +286,15 @@ uint64_t sampler_serve(struct stream_part *part)
     struct sampler *sampler = &part->sampler;
     bool adapts = false;
 
+    /* Most of what a timer's sample costs is the way from its exit to here. */
+    if (sampler->timed_at)
+        note_cost(sampler, tsc_read() - sampler->timed_at);
+    sampler->timed_at = 0;
     if (tsc_read() < sampler->due_at)
         return sampler->due_at;
     /* The timer's sample fell where no vCPU ran. */
     if (stream_is_timed(part->stream))
-        return sampler->due_at = tsc_read() + timer_gap(part->stream);
+        return sampler->due_at = tsc_read() + timer_gap(part);
     check_pacers(part);
     for (unsigned event = 0; event < part->stream->event_count; event++)
         adapts |= part->stream->events[event].frequency != 0;

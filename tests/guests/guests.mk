@@ -10,7 +10,11 @@ $(GUESTS)/counted.bin: tests/guests/counted/counted.asm tests/guests/x86.inc \
 	@mkdir -p $(@D)
 	$(GUEST_NASM) -f bin $< -o $@
 
-guests: $(GUESTS)/frames32.elf
+guests: $(GUESTS)/frames32.elf $(GUESTS)/dynamic-busy
+
+$(GUESTS)/dynamic-busy: tests/guests/linux/busy.c | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(CC) $(COMMON_CFLAGS) -O1 -fno-omit-frame-pointer -pie -fpie $< -o $@
 
 $(GUESTS)/frames32.elf: tests/guests/frames32.asm tests/guests/x86.inc | $(PACKAGES)
 	@mkdir -p $(@D)

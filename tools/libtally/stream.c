@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* Half a second of the line at 115200 baud, so that the caller is not kept from other things. */
-#define READ_BYTES 4000
+/* With the numbers around them they fill one piece, so the caller is never kept for long. */
+#define READ_BYTES (TALLY_MAX_PIECE_BYTES - 32)
 
 /* Far more than any record takes. */
 #define MAX_UNFINISHED_BYTES 4096

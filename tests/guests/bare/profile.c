@@ -1,7 +1,7 @@
 /* Scenarios whose profile is known. Interrupts stay off. */
 #include "runtime.h"
 
-#define ROUND_UNIT 997
+#define ROUND_UNIT 100000
 #define UNMAPPED   (8 * GIB)
 
 /* Each must stay a function of its own, with a frame, and return to its caller. */
@@ -40,7 +40,7 @@ static FRAMED void outer(void)
     second_twenty();
 }
 
-/* `number` rounds of about 10,000 instructions. */
+/* `number` rounds of a million instructions. */
 FRAMED SCENARIO(split)
 {
     for (uint64_t round = 0; round < number; round++)

@@ -1,0 +1,345 @@
+"""tally record, as stock perf reads its files."""
+import collections
+import contextlib
+import os
+import pty
+import re
+import signal
+import subprocess
+import tempfile
+import types
+from pathlib import Path
+
+import pytest
+
+import guests
+import harness
+import perf
+from guests import Counted, small
+
+BARE, FLAT_SYMBOLS = guests.FOLDER / "bare.elf", guests.FOLDER / "bare-flat.elf64"
+BUSY = guests.FOLDER / "linux" / "busy"
+DYNAMIC_BUSY = guests.FOLDER / "dynamic-busy"
+SPLIT = {"sixty": 60, "first_twenty": 20, "second_twenty": 20}
+SPLIT_ROUNDS, SPLIT_ROUND_INSTRUCTIONS = 20, 1_000_000
+FOREIGN_NMIS = 3063  # three for each instruction after an entry that the lab aims at
+EXITING = Counted(work=5000, cpuid=30_000, ring3=139, exceptions=113)
+
+
+def new_path():
+    return Path(tempfile.mkdtemp(dir=harness.scratch_folder().name), "perf.data")
+
+
+def recording(path, errors):
+    assert path.exists(), errors
+    return types.SimpleNamespace(path=path, errors=errors, samples=perf.samples(path))
+
+
+@harness.shared
+def record(machine, *args, status=harness.CLEAN, **options):
+    harness.lab("setup", machine)
+    path = new_path()
+    run = harness.tally("record", "--machine", machine, "-o", path, *args, **options)
+    return recording(path, run.ended_with(status).errors + run.output)
+
+
+def of(made, command):
+    return [sample for sample in made.samples if sample.command == command]
+
+
+def bytes_crossed(made):
+    return int(re.search(r"(\d+) bytes crossed", made.errors)[1])
+
+
+def leaves(samples):
+    return collections.Counter(sample.names[0] for sample in samples)
+
+
+def chains(samples, leaf):
+    return collections.Counter(tuple(sample.names[1:]) for sample in samples
+                               if sample.names[0] == leaf)
+
+
+def known_profile(machine):
+    scenarios = f"split={SPLIT_ROUNDS} bad_frames=1000000 exiting=30000"
+    return record(machine, "--deterministic", "-g", "-e", "instructions", "-c", "15013",
+                  *guests.bare(scenarios, memory="2M"))
+
+
+@pytest.mark.quick
+def test_a_known_split_with_interrupts_off_is_reported_within_three_points(machine):
+    rows, lost = perf.report(known_profile(machine).path)
+    shares = {row.name: row.share for row in rows if row.name in SPLIT and row.command == "guest"}
+    assert {name: share * 100 / sum(shares.values())
+            for name, share in shares.items()} == pytest.approx(SPLIT, abs=3)
+    assert lost == 0
+
+
+@pytest.mark.quick
+def test_periods_add_up_to_the_instructions_that_ran(machine):
+    split = [sample for sample in known_profile(machine).samples if sample.names[0] in SPLIT]
+    assert sum(sample.period for sample in split) == pytest.approx(
+        SPLIT_ROUNDS * SPLIT_ROUND_INSTRUCTIONS, rel=0.02)
+
+
+@pytest.mark.quick
+def test_call_chains_are_whole(machine):
+    samples = known_profile(machine).samples
+    top = "outer", "scenario_split", "guest_main", "start.long_mode"
+    assert set(chains(samples, "sixty")) == set(chains(samples, "first_twenty")) == {
+        ("inner", *top)}
+    assert set(chains(samples, "second_twenty")) == {top}
+
+
+@pytest.mark.quick
+def test_bad_frame_pointers_cut_the_chain_short_and_leave_the_guest_alone(machine):
+    made = known_profile(machine)
+    assert chains(made.samples, "with_unmapped_frame").most_common(1)[0][0] == ()
+    assert chains(made.samples, "with_circular_frame").most_common(1)[0][0] == (
+        "scenario_bad_frames",)
+    assert "bad_frames.survived=1" in made.errors
+
+
+@pytest.mark.quick
+def test_no_sample_is_billed_to_the_other_side(machine):
+    made = known_profile(machine)
+    guest, host = of(made, "guest"), of(made, "tallyvisor/guest")
+    assert len(guest) + len(host) == len(made.samples)
+    assert {file for sample in guest for file in sample.files} <= {"bare.elf", "no-address"}
+    assert {file for sample in host for file in sample.files} == {"tally.so", "no-address"}
+    assert perf.UNKNOWN not in leaves(made.samples)
+    assert leaves(guest)[perf.SWITCH] < len(guest) / 20
+
+
+@pytest.mark.quick
+def test_the_hypervisor_is_sampled_inside_its_handlers(machine):
+    host = of(known_profile(machine), "tallyvisor/guest")
+    deep = [sample for sample in host if len(sample.names) > 2]
+    assert len(deep) > 5 and len(leaves(deep)) > 1
+    assert any("cpuid" in name or "handle_exit" in name for name in leaves(host))
+
+
+def several_vms(machine):
+    conf = guests.configuration(
+        guests.section("old", ("--kernel", guests.FOLDER / "frames32.elf"), memory="2M", cores=1),
+        guests.section("flat", guests.bare("split=5", "bare.bin", "2M"), cores=1),
+        small("elsewhere", "split=5", cores=0))
+    return record(machine, "-g", "-C", "1", "-e", "instructions:G", "-e", "branches:G", "-c", "20011",
+                  "--symbols", FLAT_SYMBOLS, "--symbols", BUSY, conf)
+
+
+def test_chains_of_a_32_bit_guest(machine):
+    assert set(chains(of(several_vms(machine), "old"), "leaf")) == {("inner", "outer", "start")}
+
+
+def test_symbols_name_a_flat_image_and_only_the_vm_that_runs_it(machine):
+    made = several_vms(machine)
+    assert leaves(of(made, "flat")).most_common(1)[0][0] == "sixty"
+    assert FLAT_SYMBOLS.name not in {sample.files[0] for sample in of(made, "old")}
+    assert f"{BUSY} is not used" in made.errors
+
+
+def test_several_events_for_one_side_of_one_core(machine):
+    made = several_vms(machine)
+    assert {(sample.core, sample.command) for sample in made.samples} == {(1, "old"), (1, "flat")}
+    sums = collections.Counter()
+    for sample in of(made, "flat"):
+        sums[sample.event] += sample.period
+    assert sums == pytest.approx({"instructions:G": 5e6, "branches:G": 2.5e6}, rel=0.05)
+
+
+def test_without_counters_a_timer_samples_and_says_so(machine):
+    made = record(machine, "--deterministic", "-g", "-c", "40000" if machine == harness.QEMU_AMD else
+                  "400000",
+                  *guests.bare("split=20", memory="2M"), faults="pmu=off")
+    assert "sampling by timer" in made.errors
+    assert {sample.event for sample in made.samples} == {"cpu-clock"}
+    found = leaves(made.samples)
+    assert found["sixty"] / sum(found[name] for name in SPLIT) == pytest.approx(0.6, abs=0.06)
+    assert chains(made.samples, "sixty").most_common(1)[0][0][:2] == ("inner", "outer")
+    assert sum(sample.period for sample in made.samples) == pytest.approx(
+        (made.samples[-1].time - made.samples[0].time) * 1e9, rel=0.1)
+
+
+class Visitor:
+    """Runs tally record on a machine that is up, and starts a VM for it."""
+
+    def __init__(self, session, port):
+        self.session, self.port = session, port
+
+    @contextlib.contextmanager
+    def recording(self, vm, path, *args):
+        """Gives the process and its terminal."""
+        ours, its = pty.openpty()
+        command = [harness.TALLY, "record", "--port", self.port, "--vm", vm, "-o", path, *args]
+        with harness.started(command, stdin=subprocess.DEVNULL, stderr=its) as process:
+            terminal = harness.Stream(ours, harness.BOOT_SECONDS)
+            terminal.expect("waiting for the VM")
+            self.session.command(f"vm start {vm}", f"vm {vm} started")
+            yield process, terminal
+            terminal.expect("crossed the line")
+            process.wait(harness.BOOT_SECONDS)
+        os.close(ours)
+        os.close(its)
+
+    def record(self, vm, *args):
+        path = new_path()
+        with self.recording(vm, path, *args) as (process, terminal):
+            self.session.expect(f"{vm}: telem.*STATE.*\n")
+        assert process.returncode == harness.CLEAN, terminal.text
+        return recording(path, terminal.text)
+
+    def interrupt(self, vm, *args):
+        path = new_path()
+        path.write_text("earlier")
+        with self.recording(vm, path, *args) as (process, terminal):
+            self.session.expect("bad_frames.survived")
+            process.send_signal(signal.SIGINT)
+        self.session.command(f"vm stop {vm}", f"{vm}: telem.*STATE.*\n")
+        assert process.returncode == 128 + signal.SIGINT
+        return recording(path, terminal.text)
+
+
+def listing(shift):
+    """The bare guest's symbols as if it had been linked elsewhere, and saved on Windows."""
+    lines = subprocess.check_output(["nm", "-n", BARE], text=True).splitlines()
+    moved = (f"{int(line[:8], 16) + shift:016x}{line[8:]}\r\n" for line in lines)
+    return harness.scratch_file("".join(moved).encode("utf-8-sig"))
+
+
+@harness.shared
+def visits(machine):
+    """The line is paced to 115200 baud in the target's time, and the TSC counts instructions."""
+    rounds_per_second = (10**9 if machine == harness.QEMU_AMD else 10**8) // SPLIT_ROUND_INSTRUCTIONS
+    idle = {"autostart": "no"}
+    conf = guests.configuration(
+        small("sleeper", "halt"), guests.section("counted", EXITING.args, **idle),
+        small("long", f"split={rounds_per_second * 3 // 2}", **idle),
+        small("short", "split=3", **idle), small("medium", "split=50", **idle),
+        small("endless", "bad_frames=2000000 halt", **idle))
+    port = f"unix:{new_path().parent}/port"
+    seen = types.SimpleNamespace()
+    with harness.session(machine, conf, "--deterministic", "--listen", port, *guests.ONLY_FINAL_REPORT,
+                         faults=f"baud=115200 foreign-nmis={FOREIGN_NMIS}",
+                         seconds=harness.LINUX_SECONDS) as session:
+        session.expect("vm sleeper started")
+        visitor = Visitor(session, port)
+        seen.counted = visitor.record("counted", "-e", "instructions", "-c", "10007")
+        seen.steady = visitor.record("long", "-F", "1000", "--buffer", "4K", "--symbols", BARE)
+        seen.flood = visitor.record("medium", "-g", "-e", "instructions", "-c", "1",
+                                    "--buffer", "16K", "--symbols", f"{listing(0x7000_0000)}@0x100000")
+        seen.interrupted = visitor.interrupt("endless", "-c", "50021", "--symbols", BARE)
+        seen.stale = visitor.record("short", "-c", "20011", "--symbols", FLAT_SYMBOLS)
+        seen.timed = visitor.record("short", "-g", "-e", "cpu-clock", "-c", "1")
+        seen.run = session.stop_guest("sleeper")
+    return seen
+
+
+def test_guest_counts_stay_exact_while_recording_wherever_an_nmi_lands(machine):
+    seen = visits(machine)
+    final = seen.run.reports("counted")[-1]
+    EXITING.check(final)
+    assert len(seen.counted.samples) > 100
+    assert final.events("CORE", "NMIS")["count"] > FOREIGN_NMIS
+
+
+def test_a_kilohertz_is_sustained_at_115200_baud_with_no_loss(machine):
+    made = visits(machine).steady
+    crossed = bytes_crossed(made)
+    assert "lost" not in made.errors and perf.report(made.path)[1] == 0
+    assert crossed > 4096 * 1.25  # more than the buffer holds
+    assert crossed / len(made.samples) < 8
+
+
+def test_a_frequency_is_reached_by_adapting_the_period(machine):
+    settled = visits(machine).steady.samples[100:]
+    assert len(settled) / (settled[-1].time - settled[0].time) == pytest.approx(1000, rel=0.05)
+
+
+@pytest.mark.parametrize("run, vm", [("flood", "medium"), ("timed", "short")])
+def test_a_period_of_one_is_throttled(machine, run, vm):
+    made = getattr(visits(machine), run)
+    assert "samples were throttled" in made.errors
+    assert min(sample.period for sample in made.samples) > 1
+    assert visits(machine).run.reports(vm)[-1].state.startswith("finished")
+
+
+def test_beyond_the_line_the_buffer_drains_afterwards_and_losses_are_counted(machine):
+    made = visits(machine).flood
+    assert re.search(r"\r.*\[#+ +\] +\d\d%.*\r.*\[#+\] 100%", made.errors)
+    assert perf.report(made.path)[1] == int(re.search(r"(\d+) samples were lost", made.errors)[1]) > 0
+    assert f"wrote {len(made.samples)} samples" in made.errors
+
+
+def test_a_list_of_symbols_is_moved_to_the_address_given(machine):
+    found = chains(of(visits(machine).flood, "medium"), "sixty")
+    assert found.most_common(1)[0][0][:3] == ("inner", "outer", "scenario_split")
+
+
+def test_another_build_of_the_same_source_gives_no_names(machine):
+    made = visits(machine).stale
+    assert set(leaves(of(made, "short"))) - {perf.SWITCH} == {perf.UNKNOWN}
+    assert f"{FLAT_SYMBOLS} is not used" in made.errors
+    assert "of the samples in vm short have no names" in made.errors
+
+
+def test_ctrl_c_leaves_a_valid_file_and_keeps_the_old_one(machine):
+    made = visits(machine).interrupted
+    assert leaves(made.samples)["with_circular_frame"] > 10
+    assert made.path.with_suffix(".data.old").read_text() == "earlier"
+
+
+@pytest.mark.machines(*harness.EVERY_MACHINE)
+def test_thousands_of_foreign_nmis_in_a_cpuid_loop_are_each_accounted_for(machine):
+    final = EXITING.boot(machine, faults=f"foreign-nmis={FOREIGN_NMIS}").final
+    assert final.events("CORE", "NMIS") == {"count": FOREIGN_NMIS, "unexplained": FOREIGN_NMIS}
+    assert 0 < final.exits["NMI"]["count"] < FOREIGN_NMIS  # the others fell in the hypervisor
+    EXITING.check(final)
+
+
+LINUX_SAMPLING = "-e", "instructions:G", "-c", "50021"
+IN_GETPPID = "__task_pid_nr_ns"
+
+
+def files_by_name(made):
+    return {sample.names[0]: sample.files[0] for sample in made.samples}
+
+
+def test_a_program_its_libraries_and_debians_kernel_have_names(machine):
+    made = record(machine, "-g", *LINUX_SAMPLING, "--", DYNAMIC_BUSY, seconds=harness.LINUX_SECONDS)
+    files = files_by_name(made)
+    assert files["own_work"] == DYNAMIC_BUSY.name
+    assert {file for name, file in files.items() if "rand48" in name} == {"libc.so.6"}
+    assert files[IN_GETPPID] == harness.fetch("kernel-cloud").name
+    assert chains(made.samples, "own_work").most_common(1)[0][0][0] == "main"
+    assert leaves(made.samples)[perf.UNKNOWN] < len(made.samples) / 50
+    assert "start_kernel" not in files and leaves(made.samples).most_common(1)[0][0] == "own_work"
+
+
+def test_a_kernel_that_has_moved_itself_has_names(machine):
+    """The kernel says where it lies when it panics, at the end of its init."""
+    initrd = guests.initramfs({"init": BUSY.read_bytes()})
+    append = "console=ttyS0 loglevel=1 panic=-1 cryptomgr.notests"
+    made = record(machine, "-e", "instructions:G", "-c", "100003", "--symbols", BUSY,
+                  *guests.linux(initrd, append), status=harness.GUEST_FAILED,
+                  seconds=harness.LINUX_SECONDS)
+    assert re.search("Kernel Offset: 0x", made.errors)
+    assert bytes_crossed(made) / len(made.samples) < 12  # with the code of hundreds of pages
+    assert {"own_work", "entry_SYSCALL_64_after_hwframe", IN_GETPPID} <= set(files_by_name(made))
+
+
+@pytest.mark.quick
+@pytest.mark.parametrize("args, message", [
+    (("-c", "5", "-F", "5"), "-c does not go with '-F'"),
+    (("-c", "0"), "from 1 to 2147483647"),
+    (("--buffer", "2G"), "from 4K to 1G"),
+    (("-o", "/nonexistent/perf.data"), "cannot write /nonexistent/perf.data: No such file"),
+    (("-o", "/"), "it is not a regular file"),
+    (("--symbols", "/nonexistent"), "No such file"),
+    (("--symbols", f"{BARE}@nowhere"), "expected a hexadecimal address"),
+    (("--symbols", guests.COUNTED), "no ELF file, bzImage or list of symbols"),
+    (("--symbols", __file__), "line 1 is not ADDRESS TYPE NAME"),
+])
+def test_bad_input_is_refused_before_any_boot(args, message):
+    run = harness.tally("record", *args, *guests.bare("halt")).ended_with(harness.BAD_INPUT)
+    assert message in run.errors
