@@ -112,6 +112,8 @@ def test_python_lays_structures_out_as_the_header_does():
     (["--cpu", "HSW", "flush:stlb"], r":STLB_ANY(?s:.*):u +in user mode(?s:.*):c=N", "DTLB_THREAD"),
     (["--cpu", "skl", "frontend_retired"], r":DSB_MISS .*\[refused: it needs an extra", "r01c6"),
     (["--cpu", "zen2"], r"cache-misses +r4843 .*\[counts demand data fills", "r003c"),
+    (["--cpu", "zen2", "llc"], r"LLC-load-misses .*\[unavailable: ", "r412e"),
+    (["--cpu", "hsw", "llc"], r"LLC-load-misses +r412e .*\[counts misses of all", "unavailable"),
     (["--machine", "bochs-intel", "^cycles$"], r"cycles +r003c", "Events of"),
 ])
 def test_list_needs_no_machine(args, shown, hidden):

@@ -36,6 +36,8 @@ def test_a_script_gets_its_libraries_files_and_arguments(machine, tmp_path):
     ("-- no-such-program", "cannot run no-such-program: it is not in PATH"),
     ("-- /etc/passwd", "Permission denied"),
     ("--with /none/such -- true", "cannot read /none/such"),
+    ("sleep 1", "or -- PROGRAM, not 'sleep'"),
+    ("/bin/sh", "or -- PROGRAM, not '/bin/sh'"),
     ("a.conf -- true", "either a.conf or a PROGRAM"),
     ("--port /dev/null -- sleep 1", "--timeout"),
 ])

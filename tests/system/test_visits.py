@@ -26,6 +26,7 @@ def live(machine):
                         guests.small("marks", f"regions={ROUNDS}", autostart="no"),
                         guests.small("echo", "echo", autostart="no"),
                         guests.small("brief", "steady=300", autostart="no"),
+                        guests.small("pair", "smp=2", "4M", cores="0-1", autostart="no"),
                         guests.small("busy", "spin", cores=1, autostart="no")) as running:
         yield running
 
@@ -127,6 +128,13 @@ def test_a_vm_and_cores_are_counted_at_once(live):
     idle, busy = re.findall(r"Counts for core \d:\n\n +GUEST +HOST +SELF.*\n +\w+ +(\S+)",
                             each.text)
     assert number(idle) == 0 < number(busy)
+
+
+def test_a_vm_is_counted_on_all_its_cores(live):
+    rows = live.count_run("pair", "--json", "-e", "instructions:G").objects
+    assert [(row["vm"], row["vcpu"], row["core"]) for row in rows] == [("pair", 0, 0),
+                                                                       ("pair", 1, 1)]
+    assert all(row["value"] > 0 for row in rows)
 
 
 def test_ctrl_c_ends_with_the_counts(live):

@@ -95,5 +95,6 @@ void channel_close(struct channel *channel)
         close(channel->file);
     }
     free(channel->queue);
-    *channel = (struct channel){.file = -1};
+    memset(channel, 0, sizeof(*channel));
+    channel->file = -1;
 }

@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 #define MAX_FILES         100000
-#define MAX_FILE_BYTES    GIB
+#define MAX_FILE_GIB      1
 #define SCRIPT_LINE_BYTES 256 /* as much as Linux reads */
 #define LIBRARY_CACHE     "/etc/ld.so.cache"
 
@@ -59,10 +59,10 @@ static bool list_entry(struct gathering *gathering, const char *path, const stru
 
     if (S_ISREG(facts->st_mode))
         program->file_bytes += ALIGN_UP((uint64_t)facts->st_size, PAGE_BYTES);
-    if (++gathering->file_count > MAX_FILES || program->file_bytes > MAX_FILE_BYTES)
+    if (++gathering->file_count > MAX_FILES || program->file_bytes > MAX_FILE_GIB * GIB)
         return failure_set(gathering->failure, STATUS_BAD_INPUT,
-                           "with %s, the program's files pass the limit of %lu GiB or %u files",
-                           path, MAX_FILE_BYTES / GIB, MAX_FILES);
+                           "with %s, the program's files pass the limit of %u GiB or %u files",
+                           path, MAX_FILE_GIB, MAX_FILES);
     errno = argz_add(&program->files, &program->files_size, path);
     return !errno || refuse_path(gathering, path);
 }

@@ -51,18 +51,18 @@ const char *tally_reason_name(unsigned reason)
     return reason < TALLY_EXIT_COUNT ? tally_exit_name(reason) : NULL;
 }
 
-void tally_reading_free(struct tally_reading *public)
+void tally_reading_free(struct tally_reading *reading)
 {
-    struct reading *reading = (struct reading *)public;
+    struct reading *whole = (struct reading *)reading;
 
-    if (!reading)
+    if (!whole)
         return;
-    free(reading->cores);
-    free(reading->vcpus);
-    free(reading->reasons);
-    free(reading->counts);
-    free(reading->numbers);
-    free(reading);
+    free(whole->cores);
+    free(whole->vcpus);
+    free(whole->reasons);
+    free(whole->counts);
+    free(whole->numbers);
+    free(whole);
 }
 
 static bool allocate_arrays(struct reading *reading)

@@ -91,9 +91,9 @@ static void take_frame(struct relay *relay, bool whole)
 static void take_text(struct relay *relay, const uint8_t *bytes, size_t size)
 {
     for (size_t i = 0; i < size && !has_booted(relay); i++)
-        relay->prefix_seen = bytes[i] == HYPERVISOR_PREFIX[relay->prefix_seen]
+        relay->prefix_seen = (char)bytes[i] == HYPERVISOR_PREFIX[relay->prefix_seen]
                                  ? relay->prefix_seen + 1
-                                 : bytes[i] == HYPERVISOR_PREFIX[0];
+                                 : (char)bytes[i] == HYPERVISOR_PREFIX[0];
     for (size_t i = 0; size && i < RELAY_MAX_PEERS; i++)
         channel_send_text(&relay->peers[i], bytes, size);
 }

@@ -28,7 +28,7 @@ struct table {
 
 static char letter_of(const struct option_spec *spec)
 {
-    return spec->name[1] == ',' ? spec->name[0] : (char)'\0';
+    return (char)(spec->name[1] == ',' ? spec->name[0] : '\0');
 }
 
 static const char *name_of(const struct option_spec *spec)

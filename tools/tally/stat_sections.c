@@ -1,5 +1,6 @@
 /* Which tables the options ask for. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "command.h"
 #include "stat.h"
@@ -23,7 +24,7 @@ static void name_section(const struct stat_job *job, struct section *section)
         text_add(title, "core %d", scope->core);
         text_add(label, "CPU%d", scope->core);
     } else if (list) {
-        text_add(title, "cores %s", list);
+        text_add(title, "core%s %s", strpbrk(list, ",-") ? "s" : "", list);
         text_add(label, "CPU%s", list);
     } else {
         text_add(title, "all %s", scope->cores ? "cores" : "VMs");

@@ -1,8 +1,10 @@
 #include "target.h"
 
+#include <elf.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <sys/stat.h>
 
 #include "command.h"
 #include "core/lib/config_value.h"
@@ -157,6 +159,24 @@ static bool names_configuration(const char *word)
     return suffix && strcasecmp(suffix, ".conf") == 0;
 }
 
+/* perf takes a program without a -- before it. */
+static bool names_program(const char *word)
+{
+    char magic[SELFMAG] = "";
+    struct stat facts;
+    FILE *file;
+    bool is_elf;
+
+    if (stat(word, &facts))
+        return !strpbrk(word, "./");
+    file = S_ISREG(facts.st_mode) ? fopen(word, "re") : NULL;
+    if (!file)
+        return false;
+    is_elf = fread(magic, SELFMAG, 1, file) && memcmp(magic, ELFMAG, SELFMAG) == 0;
+    fclose(file);
+    return is_elf;
+}
+
 struct operands target_parse(struct target *target, int argc, char **argv,
                              const struct target_usage *usage)
 {
@@ -172,6 +192,9 @@ struct operands target_parse(struct target *target, int argc, char **argv,
     groups[count++] = (struct option_group){"Serial line", line_specs, ARRAY_SIZE(line_specs),
                                             take_line_option, target};
     operands = options_split(argc, argv, usage->text, groups, count);
+    if (!usage->most_words && operands.count && names_program(operands.words[0]))
+        options_refuse(argv[0], "expected FILE.conf, --kernel FILE or -- PROGRAM, not",
+                       operands.words[0]);
     if (operands.count > usage->most_words + 1)
         options_refuse(argv[0], "unexpected argument", operands.words[usage->most_words + 1]);
     if (operands.count > usage->most_words ||
