@@ -7,7 +7,7 @@ GLIB_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags glib-2.0))
 TOOL_CFLAGS = $(COMMON_CFLAGS) -Itools -D_GNU_SOURCE -DTALLY_VERSION='"$(VERSION)"' -O2 \
 	-D_FORTIFY_SOURCE=2 -fno-strict-aliasing -fPIC -fvisibility=hidden $(GLIB_CFLAGS)
 LIBTALLY_LIBS := -ldw -lelf -lpfm -pthread
-TALLY_LIBS := -larchive -lglib-2.0 -ljansson -lncurses -lm
+TALLY_LIBS := -larchive -lfdisk -lglib-2.0 -ljansson -lncurses -lm
 HEADERS += $(wildcard tools/libtally/*.h tools/tally/*.h)
 
 # The parser and the loaders are the hypervisor's own, so the two accept the same files.

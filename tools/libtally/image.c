@@ -5,24 +5,68 @@
 #include "image.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "config_write.h"
 #include "process.h"
 
 #define BOOT_FOLDER "::/EFI/BOOT"
 
 /* Whole cylinders of 16 heads and 63 sectors, from which an ATA emulator derives its geometry. */
-#define CYLINDER_BYTES       (16UL * 63 * 512)
+#define CYLINDER_BYTES       (16UL * 63 * IMAGE_SECTOR_BYTES)
 #define SPARE_BYTES          (64 * MIB) /* also lifts the volume above the least size of FAT32 */
 #define BYTES_PER_TABLE_BYTE 32
 
 struct builder {
     const char *folder;
+    struct text volume; /* as mtools names it */
     struct failure *failure;
 };
+
+void image_list(struct image_files *files, const struct plan *plan, const char *hypervisor_path)
+{
+    const struct config *config = &plan->config;
+    struct image_file *file = files->list;
+
+    for (unsigned i = 0; i < config->vm_count; i++)
+        for (unsigned key = 0; key < VM_KEY_COUNT; key++) {
+            file->path = plan->files[i][key].path;
+            file += file->path && config_staged_name(config, &config->vms[i], key, file->name);
+        }
+    *file++ = (struct image_file){"tally.conf", NULL};
+    *file++ = (struct image_file){IMAGE_LOADER_NAME, hypervisor_path};
+    files->count = (unsigned)(file - files->list);
+}
+
+static FILE *open_config(const struct config *config, struct failure *failure)
+{
+    FILE *stream = tmpfile();
+
+    if (!stream) {
+        failure_from_errno(failure, "make a temporary file");
+        return NULL;
+    }
+    config_write_staged(stream, config);
+    if (fflush(stream) == 0 && fseek(stream, 0, SEEK_SET) == 0)
+        return stream;
+    failure_from_errno(failure, "write tally.conf");
+    fclose(stream);
+    return NULL;
+}
+
+FILE *image_open_file(const struct plan *plan, const struct image_file *file,
+                      struct failure *failure)
+{
+    FILE *stream;
+
+    if (!file->path)
+        return open_config(&plan->config, failure);
+    stream = fopen(file->path, "re");
+    if (!stream)
+        failure_set(failure, STATUS_MACHINE_FAILED, "cannot read %s: %s", file->path,
+                    strerror(errno));
+    return stream;
+}
 
 static bool run_mtool(const struct builder *builder, const char *const *arguments, int input)
 {
@@ -48,79 +92,54 @@ static uint64_t count_cylinders(const struct plan *plan)
     return (bytes + bytes / BYTES_PER_TABLE_BYTE) / CYLINDER_BYTES + 1;
 }
 
-static bool format(const struct builder *builder, const struct plan *plan)
+uint64_t image_volume_bytes(const struct plan *plan)
 {
-    struct text tracks = {0};
+    return count_cylinders(plan) * CYLINDER_BYTES;
+}
+
+static bool format(const struct builder *builder, const struct plan *plan, uint64_t offset)
+{
+    const char *volume = builder->volume.chars;
+    struct text tracks = {0}, hidden = {0};
     /* The serial number is fixed for the sake of --deterministic. */
-    const char *mformat[] = {"mformat", "-i", IMAGE_NAME, "-C", "-F",         "-N", "1", "-h",
-                             "16",      "-s", "63",       "-t", tracks.chars, "::", NULL};
-    const char *mmd[] = {"mmd", "-i", IMAGE_NAME, "::/EFI", BOOT_FOLDER, NULL};
+    const char *mformat[] = {"mformat",    "-i",         volume,       "-C", "-F", "-N", "1",
+                             "-v",         "TALLYVISOR", "-h",         "16", "-s", "63", "-t",
+                             tracks.chars, "-H",         hidden.chars, "::", NULL};
+    const char *mmd[] = {"mmd", "-i", volume, "::/EFI", BOOT_FOLDER, NULL};
 
     text_add(&tracks, "%lu", count_cylinders(plan));
+    text_add(&hidden, "%lu", offset / IMAGE_SECTOR_BYTES);
     return run_mtool(builder, mformat, PROCESS_NO_FILE) && run_mtool(builder, mmd, PROCESS_NO_FILE);
 }
 
-static bool add_stream(const struct builder *builder, int file, const char *name)
+static bool add_file(const struct builder *builder, const struct plan *plan,
+                     const struct image_file *file)
 {
+    FILE *stream = image_open_file(plan, file, builder->failure);
     struct text target = {0};
-    const char *mcopy[] = {"mcopy", "-i", IMAGE_NAME, "-", target.chars, NULL};
-
-    text_add(&target, BOOT_FOLDER "/%s", name);
-    return run_mtool(builder, mcopy, file);
-}
-
-static bool add_file(const struct builder *builder, const char *path, const char *name)
-{
-    int file = open(path, O_RDONLY | O_CLOEXEC);
+    const char *mcopy[] = {"mcopy", "-i", builder->volume.chars, "-", target.chars, NULL};
     bool added;
 
-    if (file < 0)
-        return failure_set(builder->failure, STATUS_MACHINE_FAILED, "cannot read %s: %s", path,
-                           strerror(errno));
-    added = add_stream(builder, file, name);
-    close(file);
+    if (!stream)
+        return false;
+    text_add(&target, BOOT_FOLDER "/%s", file->name);
+    added = run_mtool(builder, mcopy, fileno(stream));
+    fclose(stream);
     return added;
-}
-
-static bool add_config(const struct builder *builder, const struct config *config)
-{
-    FILE *file = tmpfile();
-    bool added;
-
-    if (!file)
-        return failure_from_errno(builder->failure, "make a temporary file");
-    config_write_staged(file, config);
-    if (fflush(file) || fseek(file, 0, SEEK_SET))
-        added = failure_from_errno(builder->failure, "write tally.conf");
-    else
-        added = add_stream(builder, fileno(file), "tally.conf");
-    fclose(file);
-    return added;
-}
-
-static bool add_vm_files(const struct builder *builder, const struct plan *plan, unsigned vm)
-{
-    for (unsigned key = 0; key < VM_KEY_COUNT; key++) {
-        const char *path = plan->files[vm][key].path;
-        char name[STAGED_NAME_BYTES];
-
-        if (path && config_staged_name(&plan->config, &plan->config.vms[vm], key, name) &&
-            !add_file(builder, path, name))
-            return false;
-    }
-    return true;
 }
 
 bool image_build(const struct plan *plan, const char *hypervisor_path, const char *folder,
-                 struct failure *failure)
+                 uint64_t offset, struct failure *failure)
 {
-    struct builder builder = {folder, failure};
+    struct builder builder = {.folder = folder, .failure = failure};
+    struct image_files files;
 
-    if (!format(&builder, plan) || !add_file(&builder, hypervisor_path, "BOOTX64.EFI") ||
-        !add_config(&builder, &plan->config))
+    text_add(&builder.volume, IMAGE_NAME "@@%lu", offset);
+    image_list(&files, plan, hypervisor_path);
+    if (!format(&builder, plan, offset))
         return false;
-    for (unsigned i = 0; i < plan->config.vm_count; i++)
-        if (!add_vm_files(&builder, plan, i))
+    for (unsigned i = 0; i < files.count; i++)
+        if (!add_file(&builder, plan, &files.list[i]))
             return false;
     return true;
 }

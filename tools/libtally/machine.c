@@ -186,7 +186,7 @@ bool machine_boot(struct machine *machine, const struct plan *plan, struct failu
     bool booted;
 
     if (!scratch_create(&machine->scratch, failure) ||
-        !image_build(plan, hypervisor.chars, machine->scratch.path, failure))
+        !image_build(plan, hypervisor.chars, machine->scratch.path, 0, failure))
         return false;
     listener = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     booted = listen_locally(listener, &port, failure) && start_emulator(machine, port, failure) &&

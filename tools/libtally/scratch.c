@@ -27,23 +27,33 @@ static bool start_sweeper(struct scratch *scratch, struct failure *failure)
     return started;
 }
 
-bool scratch_create(struct scratch *scratch, struct failure *failure)
+static bool create(struct scratch *scratch, const char *parent, const char *advice,
+                   struct failure *failure)
 {
-    const char *parent = getenv("TMPDIR");
     char pattern[PATH_MAX];
 
-    if (!parent || !*parent)
-        parent = P_tmpdir;
     snprintf(pattern, sizeof(pattern), "%s/tally.XXXXXX", parent);
     if (!mkdtemp(pattern))
-        return failure_set(failure, STATUS_MACHINE_FAILED,
-                           "cannot make a folder in %s: %s; TMPDIR names another place", parent,
-                           strerror(errno));
+        return failure_set(failure, STATUS_MACHINE_FAILED, "cannot make a folder in %s: %s%s",
+                           parent, strerror(errno), advice);
     if (realpath(pattern, scratch->path) ? start_sweeper(scratch, failure)
                                          : failure_from_errno(failure, "find the temporary folder"))
         return true;
     rmdir(pattern);
     return false;
+}
+
+bool scratch_create(struct scratch *scratch, struct failure *failure)
+{
+    const char *parent = getenv("TMPDIR");
+
+    return create(scratch, parent && *parent ? parent : P_tmpdir, "; TMPDIR names another place",
+                  failure);
+}
+
+bool scratch_create_in(struct scratch *scratch, const char *parent, struct failure *failure)
+{
+    return create(scratch, parent, "", failure);
 }
 
 void scratch_remove(struct scratch *scratch)

@@ -11,4 +11,9 @@ struct scratch {
 };
 
 MUST_CHECK bool scratch_create(struct scratch *scratch, struct failure *failure);
+
+/* The same within `parent`, from where a file can be renamed into place. */
+MUST_CHECK bool scratch_create_in(struct scratch *scratch, const char *parent,
+                                  struct failure *failure);
+
 void scratch_remove(struct scratch *scratch);

@@ -22,8 +22,8 @@ enum guest_option {
     DISK,
     MEMORY,
     VCPUS,
-    WITH,
-    SET
+    SET,
+    WITH /* last, since it is only for a PROGRAM */
 };
 
 static const struct option_spec guest_specs[] = {
@@ -33,8 +33,8 @@ static const struct option_spec guest_specs[] = {
     [DISK] = {"disk", "FILE", "its disk; writes never reach the file"},
     [MEMORY] = {"memory", "SIZE", "its memory (default 256M)"},
     [VCPUS] = {"vcpus", "N", "its vCPUs, from core 0 up (default 1)"},
-    [WITH] = {"with", "PATH", "give PROGRAM this file, folder or other program too"},
     [SET] = {"set", "KEY=VALUE", "override a [hypervisor] key, also of FILE.conf"},
+    [WITH] = {"with", "PATH", "give PROGRAM this file, folder or other program too"},
 };
 
 enum machine_option {
@@ -150,6 +150,14 @@ struct option_group target_guest_options(struct target *target)
 {
     return (struct option_group){"Guests", guest_specs, ARRAY_SIZE(guest_specs), take_guest_option,
                                  target};
+}
+
+struct option_group target_options_without_program(struct target *target)
+{
+    struct option_group group = target_guest_options(target);
+
+    group.count = WITH;
+    return group;
 }
 
 static bool names_configuration(const char *word)

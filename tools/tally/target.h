@@ -49,6 +49,7 @@ struct operands target_parse(struct target *target, int argc, char **argv,
                              const struct target_usage *usage);
 
 struct option_group target_guest_options(struct target *target);
+struct option_group target_options_without_program(struct target *target);
 
 /* Refuses what makes no sense beside a port. */
 MUST_CHECK bool target_check_port(const struct target *target, struct failure *failure);

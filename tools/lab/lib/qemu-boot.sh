@@ -44,12 +44,34 @@ qemu_add_uart() {
     esac
 }
 
+# Debian's build of OVMF that trusts only the published test key. It guards its variables with SMM.
+qemu_add_secure_firmware() {
+    local code=/usr/share/OVMF/OVMF_CODE_4M.snakeoil.fd variables=${OPTION[work]}/variables.fd
+    need_file "$code" ovmf
+    cp "${code/CODE/VARS}" "$variables"
+    QEMU+=(-M smm=on -global 'driver=cfi.pflash01,property=secure,value=on'
+        -drive "if=pflash,format=raw,readonly=on,file=$code"
+        -drive "if=pflash,format=raw,file=${variables//,/,,}")
+}
+
+qemu_add_boot_disk() {
+    # Read-only, or OVMF would save its variables on the caller's image.
+    QEMU+=(-boot 'menu=on,splash-time=0'
+        -drive "if=none,id=boot,format=raw,readonly=on,file=${OPTION[disk]//,/,,}")
+    case $(setting boot-disk virtio) in
+    virtio) QEMU+=(-device 'virtio-blk-pci,drive=boot,bootindex=0') ;;
+    usb) QEMU+=(-device qemu-xhci -device 'usb-storage,drive=boot,removable=on,bootindex=0') ;;
+    esac
+}
+
 qemu_add_payload() {
     if [[ -v OPTION[disk] ]]; then
-        # Read-only, or OVMF would save its variables on the caller's image.
-        QEMU+=(-bios "$OVMF" -boot 'menu=on,splash-time=0'
-            -drive "if=none,id=boot,format=raw,readonly=on,file=${OPTION[disk]//,/,,}"
-            -device 'virtio-blk-pci,drive=boot,bootindex=0')
+        if [[ $(setting secure-boot) == on ]]; then
+            qemu_add_secure_firmware
+        else
+            QEMU+=(-bios "$OVMF")
+        fi
+        qemu_add_boot_disk
     else
         QEMU+=(-kernel "${OPTION[kernel]}" -append "${OPTION[append]}")
         [[ ! -v OPTION[initrd] ]] || QEMU+=(-initrd "${OPTION[initrd]}")

@@ -28,6 +28,8 @@ setting_rule() {
     cycle-scale) echo "$modelled [1-9][0-9]{0,11}" ;;
     foreign-nmis) echo "$modelled [0-9]{1,9}" ;;
     baud) echo "$modelled [1-9][0-9]{2,6}" ;;
+    boot-disk) echo "qemu-amd,kvm virtio|usb" ;;
+    secure-boot) echo "qemu-amd,kvm $switch" ;;
     uart) echo "qemu-amd,kvm com1|com2|pci|none" ;;
     smp | qemu-machine | qemu-args) echo "qemu-amd,kvm .+" ;;
     esac
