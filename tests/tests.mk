@@ -27,10 +27,11 @@ guests: $(LINUX_GUESTS)
 
 -include tests/guests/guests.mk
 -include tests/bench/bench.mk
+include tests/fuzz/fuzz.mk
 
 PYTEST := TALLY_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -n $(shell nproc) tests/system
 
-test: all unit guests
+test: all unit guests fuzz-briefly
 	$(BUILD)/lab/lab setup qemu-amd
 	$(PYTEST)
 

@@ -1,0 +1,48 @@
+# The fuzzers. Each names the sources that it links, as a unit test does.
+
+.PHONY: fuzz fuzz-briefly
+
+FUZZ_SECONDS ?= 600
+FUZZ_NAMES := $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
+FUZZ_SANITIZERS := -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all
+# Warnings are gcc's business, so clang's own are off.
+FUZZ_CFLAGS = -std=gnu11 -g -O1 -w -D_GNU_SOURCE -Iinclude -Itools -Itests/unit $(GLIB_CFLAGS) \
+	-fno-strict-aliasing $(FUZZ_SANITIZERS)
+FUZZ_OBJECTS := $(BUILD)/fuzz/objects
+fuzz_sources = tests/fuzz/fuzz_$(1).c tests/fuzz/fuzz.c core/lib/frame.c core/lib/text.c \
+	$(wildcard $(filter %.c,$(call links,tests/fuzz/fuzz_$(1).c)))
+fuzz_objects = $(patsubst %.c,$(FUZZ_OBJECTS)/%.o,$(call fuzz_sources,$(1)))
+fuzz_libraries = $(filter -l%,$(call links,tests/fuzz/fuzz_$(1).c))
+
+$(FUZZ_OBJECTS)/core/%.o $(FUZZ_OBJECTS)/pmu/%.o: FUZZ_CFLAGS += -include tests/fuzz/seams.h
+$(FUZZ_OBJECTS)/%.o: %.c | $(PACKAGES)
+	@mkdir -p $(@D)
+	clang $(FUZZ_CFLAGS) -MMD -MP -c $< -o $@
+
+# What a fuzzer never calls need not be linked.
+$(BUILD)/fuzz/fuzz_%: $$(call fuzz_objects,$$*)
+	clang $(FUZZ_SANITIZERS) -no-pie -Wl,--unresolved-symbols=ignore-all $^ \
+		$(call fuzz_libraries,$*) -lcmocka -o $@
+
+# $(call fuzz_run,CORPUS,OPTIONS) prints libFuzzer's last line, or the end of its log on a fault.
+fuzz_run = mkdir -p $(1) && G_SLICE=always-malloc CMOCKA_TEST_ABORT=1 $< $(1) $(2) -timeout=60 \
+	-artifact_prefix=$<- 2>$(1).log && echo "$(<F): $$(tail -1 $(1).log)" || \
+	{ tail -80 $(1).log; false; }
+
+fuzz: $(FUZZ_NAMES:%=fuzz/%)
+fuzz/%: $(BUILD)/fuzz/fuzz_%
+	@$(call fuzz_run,$(BUILD)/fuzz/corpus/$*,-max_total_time=$(FUZZ_SECONDS))
+
+# From the seeds alone, for a few seconds each.
+FUZZ_RUNS_config := 20000
+FUZZ_RUNS_devices := 4000
+FUZZ_RUNS_loader := 5000
+FUZZ_RUNS_mmio := 100000
+FUZZ_RUNS_replies := 5000
+FUZZ_RUNS_report := 2000
+FUZZ_RUNS_requests := 2000
+
+fuzz-briefly: $(FUZZ_NAMES:%=fuzz-briefly/%)
+fuzz-briefly/%: $(BUILD)/fuzz/fuzz_%
+	@rm -rf $(BUILD)/fuzz/brief/$*
+	@$(call fuzz_run,$(BUILD)/fuzz/brief/$*,-seed=1 -reload=0 -runs=$(FUZZ_RUNS_$*))

@@ -1,0 +1,226 @@
+/* Links: arch/x86/vdev/[a-z]*.c core/lib/ring.c */
+/* Whatever a guest does to its devices, they stay in its memory, and their timers let it run. */
+#include "fuzz.h"
+
+#include <linux/virtio_pci.h>
+#include <linux/virtio_ring.h>
+
+#include "arch/x86/msr.h"
+#include "vdev_test.h"
+
+#define DISK_BYTES (64 * KIB)
+#define MIN_PERIOD (MILLISECOND / 10)
+
+/* The last page of RAM, so that a small mistake is a fault. */
+#define QUEUE_PAGE   (MEMORY_BYTES - PAGE_BYTES)
+#define AVAILABLE_AT 0x800
+#define USED_AT      0xa00
+#define HEADER_AT    0xf00
+#define NOTIFY_AT    0x100
+
+enum action {
+    PORT,
+    IOAPIC,
+    ECAM,
+    DISK_BAR,
+    LAPIC_PAGE,
+    LAPIC_MSR,
+    RAM,
+    WAIT,
+    TAKE_INTERRUPT,
+    RAISE_INTERRUPT,
+    TYPE,
+    ACTION_COUNT
+};
+
+/* Of one size, so that mutations seldom disturb the steps that follow. */
+struct PACKED step {
+    uint8_t action, size_shift : 2, reads : 1, unused : 5;
+    uint16_t place;
+    uint64_t value;
+};
+
+#define WRITE(action, size_shift, place, value)                                                    \
+    {                                                                                              \
+        action, size_shift, 0, 0, place, value                                                     \
+    }
+#define READ(action, size_shift, place)                                                            \
+    {                                                                                              \
+        action, size_shift, 1, 0, place, 0                                                         \
+    }
+#define SEED(...) seed_add((struct step[]){__VA_ARGS__}, sizeof((struct step[]){__VA_ARGS__}))
+
+static struct vlapic lapic;
+
+static void seed_disk(uint64_t request_type, uint64_t data_flags)
+{
+    SEED(WRITE(DISK_BAR, 2, VIRTIO_PCI_COMMON_GFSELECT, 1),
+         WRITE(DISK_BAR, 2, VIRTIO_PCI_COMMON_GF, 1),
+         WRITE(DISK_BAR, 3, VIRTIO_PCI_COMMON_Q_DESCLO, QUEUE_PAGE),
+         WRITE(DISK_BAR, 3, VIRTIO_PCI_COMMON_Q_AVAILLO, QUEUE_PAGE + AVAILABLE_AT),
+         WRITE(DISK_BAR, 3, VIRTIO_PCI_COMMON_Q_USEDLO, QUEUE_PAGE + USED_AT),
+         WRITE(DISK_BAR, 1, VIRTIO_PCI_COMMON_Q_ENABLE, 1),
+         WRITE(DISK_BAR, 0, VIRTIO_PCI_COMMON_STATUS, 0x0f), WRITE(RAM, 3, HEADER_AT, request_type),
+         WRITE(RAM, 3, HEADER_AT + 8, 1), WRITE(RAM, 3, 0, QUEUE_PAGE + HEADER_AT),
+         WRITE(RAM, 3, 8, 16 | (uint64_t)VRING_DESC_F_NEXT << 32 | 1UL << 48),
+         WRITE(RAM, 3, 16, MIB),
+         WRITE(RAM, 3, 24, 512 | (VRING_DESC_F_NEXT | data_flags) << 32 | 2UL << 48),
+         WRITE(RAM, 3, 32, MEMORY_BYTES - 1),
+         WRITE(RAM, 3, 40, 1 | (uint64_t)VRING_DESC_F_WRITE << 32),
+         WRITE(RAM, 1, AVAILABLE_AT + 2, 1), WRITE(DISK_BAR, 1, NOTIFY_AT, 0),
+         READ(DISK_BAR, 0, 0x200));
+}
+
+void fuzz_make_seeds(void)
+{
+    seed_disk(0, VRING_DESC_F_WRITE);
+    seed_disk(1, 0);
+    SEED(WRITE(PORT, 0, 0x20, 0x11), WRITE(PORT, 0, 0x21, 0x20), WRITE(PORT, 0, 0x21, 4),
+         WRITE(PORT, 0, 0x21, 1), WRITE(PORT, 0, 0x21, 0), WRITE(PORT, 0, 0x43, 0x34),
+         WRITE(PORT, 0, 0x40, 0), WRITE(PORT, 0, 0x40, 1), WRITE(WAIT, 0, 0, MILLISECOND),
+         READ(TAKE_INTERRUPT, 0, 0), WRITE(PORT, 0, 0x20, 0x20), READ(PORT, 0, 0x61));
+    SEED(WRITE(PORT, 1, 0x70, 0x720b), WRITE(WAIT, 0, 0, SECOND), WRITE(PORT, 0, 0x70, 0x0c),
+         READ(PORT, 0, 0x71), WRITE(PORT, 1, VPOWER_EVENT_PORT + 2, 1),
+         READ(PORT, 2, VPOWER_TIMER_PORT));
+    SEED(WRITE(IOAPIC, 2, 0, 0x18), WRITE(IOAPIC, 2, 0x10, PIN_LEVEL | 0x30),
+         WRITE(PORT, 0, 0x3f9, 3), WRITE(TYPE, 0, 0, 'a'), READ(PORT, 0, 0x3f8),
+         WRITE(PORT, 0, 0x3f8, 'b'), WRITE(PORT, 2, 0xcf8, 0x80000804), READ(PORT, 2, 0xcfc),
+         WRITE(ECAM, 2, 0x8010, 0xc0001000));
+    SEED(WRITE(LAPIC_PAGE, 2, 0xf0, 0x1ff), WRITE(LAPIC_PAGE, 2, 0x320, 0x20040),
+         WRITE(LAPIC_PAGE, 2, 0x380, 1000), WRITE(WAIT, 0, 0, MILLISECOND),
+         READ(TAKE_INTERRUPT, 0, 0), WRITE(LAPIC_PAGE, 2, 0xb0, 0),
+         WRITE(LAPIC_MSR, 3, MSR_APIC_BASE, GUEST_LAPIC_BASE | 0xd00),
+         WRITE(LAPIC_MSR, 3, 0x830, 0x40050), WRITE(LAPIC_MSR, 3, 0x832, 0x40040),
+         WRITE(LAPIC_MSR, 3, MSR_TSC_DEADLINE, 1), WRITE(RAISE_INTERRUPT, 0, 0x60, 1));
+}
+
+static void use_port(const struct step *step)
+{
+    unsigned size = 1U << step->size_shift % 3;
+    uint32_t value = (uint32_t)(step->value & BITS(8 * size - 1, 0));
+    bool known = step->reads ? board_port_read(&board, step->place, size, &value)
+                             : board_port_write(&board, step->place, size, value);
+
+    assert_true(value <= BITS(8 * size - 1, 0));
+    assert_true(known || !step->reads || value == BITS(8 * size - 1, 0));
+}
+
+static void use_memory(const struct step *step, gpa_t address)
+{
+    unsigned size = 1U << step->size_shift;
+    uint64_t value = 0;
+    bool known = step->reads ? board_mmio_read(&board, address, size, &value)
+                             : board_mmio_write(&board, address, size, step->value);
+
+    assert_true(value <= BITS(8 * size - 1, 0));
+    assert_true(known || !step->reads || value == BITS(8 * size - 1, 0));
+}
+
+static void use_lapic_page(const struct step *step)
+{
+    if (!vlapic_is_mapped(&lapic))
+        return;
+    if (step->reads)
+        vlapic_mmio_read(&lapic, step->place % PAGE_BYTES & ~3U, now);
+    else
+        vlapic_mmio_write(&lapic, step->place % PAGE_BYTES, (uint32_t)step->value, now);
+}
+
+static void use_lapic_msr(const struct step *step)
+{
+    uint32_t msr = step->place == MSR_APIC_BASE || step->place == MSR_TSC_DEADLINE
+                       ? step->place
+                       : MSR_X2APIC_FIRST + (uint8_t)step->place;
+    uint64_t value, deadline = lapic.timer_deadline;
+
+    if (step->reads ? !vlapic_msr_read(&lapic, msr, &value, now)
+                    : !vlapic_msr_write(&lapic, msr, step->value, now))
+        assert_int_equal(lapic.timer_deadline, deadline);
+}
+
+/* A timer that is still due after it has been served would keep the guest from running. */
+static void wait_for(uint64_t ticks)
+{
+    now += ticks;
+    if (now >= lapic.timer_deadline)
+        vlapic_timer_expire(&lapic, now);
+    if (now >= board.timer_deadline)
+        board_poll(&board);
+    assert_true(lapic.timer_deadline > now);
+    assert_true(board.timer_deadline > now || board.virtio.deadline != NEVER);
+}
+
+static void take_interrupt(void)
+{
+    int vector = vlapic_pending(&lapic);
+
+    if (board.pic_output) {
+        board_acknowledge_pic(&board);
+    } else if (vector >= 0) {
+        assert_in_range(vector, 16, UINT8_MAX);
+        vlapic_acknowledge(&lapic, (uint8_t)vector);
+    }
+}
+
+static void raise_interrupt(const struct step *step)
+{
+    if (step->reads)
+        board_level_eoi(&board, (uint8_t)step->place);
+    else
+        vlapic_request(&lapic, (uint8_t)step->place, step->value & 1);
+}
+
+static void take_step(const struct step *step)
+{
+    uint64_t value = step->value;
+
+    switch (step->action % ACTION_COUNT) {
+    case PORT:
+        use_port(step);
+        break;
+    case IOAPIC:
+        use_memory(step, GUEST_IOAPIC_BASE + step->place);
+        break;
+    case ECAM:
+        use_memory(step, VPCI_ECAM_START + step->place);
+        break;
+    case DISK_BAR:
+        use_memory(step, (gpa_t)board.virtio.config.header.bars[0] + step->place);
+        break;
+    case LAPIC_PAGE:
+        use_lapic_page(step);
+        break;
+    case LAPIC_MSR:
+        use_lapic_msr(step);
+        break;
+    case RAM:
+        memcpy(memory.base + QUEUE_PAGE + step->place % (PAGE_BYTES - sizeof(value)), &value,
+               1U << step->size_shift);
+        break;
+    case WAIT:
+        wait_for(value & BITS(47, 0));
+        break;
+    case TAKE_INTERRUPT:
+        take_interrupt();
+        break;
+    case RAISE_INTERRUPT:
+        raise_interrupt(step);
+        break;
+    default:
+        ring_put(&input, &value, 1U << step->size_shift);
+        board_poll(&board);
+    }
+}
+
+void fuzz_one(struct wire_reader *steps)
+{
+    static uint8_t disk[DISK_BYTES];
+
+    fresh_board(NULL);
+    setup.disk = disk;
+    setup.disk_size = sizeof(disk);
+    board_power_on(&board, &setup);
+    vlapic_power_on(&lapic, 0, MIN_PERIOD);
+    for (size_t i = 0; i < steps->size / sizeof(struct step); i++, now++)
+        take_step((const struct step *)steps->bytes + i);
+}

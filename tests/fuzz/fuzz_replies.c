@@ -1,0 +1,165 @@
+/* Links: tools/libtally/channel.c tools/libtally/client.c tools/libtally/console.c
+ * tools/libtally/description.c tools/libtally/failure.c tools/libtally/link.c
+ * tools/libtally/message.c tools/libtally/reading.c tools/libtally/relay.c tools/libtally/report.c
+ * tools/libtally/rows.c tools/libtally/stream.c tools/libtally/trace_decode.c
+ * tools/libtally/watch.c tools/tally/samples.c -lglib-2.0 */
+/* A tool's visit, to a target that answers anything: text, damaged frames and impossible results.
+ */
+#include "fuzz.h"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "libtally/relay.h"
+#include "libtally/rows.h"
+#include "libtally/stream.h"
+#include "libtally/trace_decode.h"
+#include "tally/samples.h"
+
+#define SESSION    1
+#define MAX_PIECES 32 /* which a socket takes without waiting */
+#define EVENTS     2
+
+/* The first number of a piece. */
+enum piece {
+    RESULT, /* of the next call */
+    PAYLOAD,
+    RAW,
+    PIECE_KINDS
+};
+
+void fuzz_make_seeds(void)
+{
+    static const char text[] = "\2tally: hello\r\na| b\r\na: telem.0>STATE:0:0:VM = failed: c\r\n";
+    struct wire_writer seed = {(uint8_t[SEED_BYTES]){0}, SEED_BYTES, 0, false};
+
+    piece_put(&seed, text, strlen(text));
+    piece_put_numbers(&seed, NUMBERS(RESULT, 1000, TALLY_AMD, 23, 1, 1, 1, 'Z', 0, 0, 5000, 1, 0,
+                                     63, 1, 1, 0, 1, 1, 'i', 0xc0, 0, 1, 1, 'a', MIB, 1, 1, 0));
+    piece_put_numbers(&seed, NUMBERS(PAYLOAD, TALLY_WIRE_VERSION, TALLY_REPLY, SESSION, 2,
+                                     TALLY_DONE, 6, 0, 9, 1, TALLY_VM_RUNNING));
+    piece_put_numbers(&seed, NUMBERS(PAYLOAD, TALLY_WIRE_VERSION, TALLY_REPLY, SESSION, 2,
+                                     TALLY_DONE, 6, 3, TALLY_VM_NO_OUTCOME, 1, 0));
+    piece_put_numbers(&seed, NUMBERS(RESULT, TALLY_ROW_CORE, 0, 9, 1, 1, 2, 1, 5, 9, 1, 5, 4,
+                                     TALLY_ROW_VCPU, 0, 0, 0, 2, 2, 1, 4, 3, 0, 2, 1, 2, 2, 7, 1, 2,
+                                     2, 3, 1, 1, 2, 3, 1, 1, 1, 1, 5, 2, TALLY_ROW_END, 0));
+    piece_put_numbers(&seed, NUMBERS(RESULT, 0, 1, 2, 3));
+    piece_put_numbers(&seed, NUMBERS(RESULT, 1, 12, TALLY_RECORD_VCPU, 1, 0, 1, TALLY_RECORD_CODE,
+                                     1, 9, TALLY_IN_GUEST_KERNEL, 1, 8, 1, 2, 0, 0, 0));
+    piece_put_numbers(&seed, NUMBERS(RESULT, 0, 1, 2, 3));
+    piece_put_numbers(&seed, NUMBERS(RESULT, 1, 4, 1, 2, 1, 2, 0, 0, 0));
+    seed_add(seed.bytes, seed.size);
+}
+
+/* `sequence` is that of the call that was answered last. */
+static struct frame frame_of(struct blob piece, uint64_t *sequence)
+{
+    struct wire_reader reader = {piece.data, LESSER(piece.size, TALLY_MAX_PIECE_BYTES), 0, false};
+    enum piece kind = wire_get(&reader) % PIECE_KINDS;
+    struct blob rest = wire_get_rest(&reader);
+    struct frame frame = {rest.size, {0}};
+
+    if (kind == RESULT)
+        return message_encode(&(struct message){.version = TALLY_WIRE_VERSION,
+                                                .session = SESSION,
+                                                .sequence = ++*sequence,
+                                                .total = rest.size,
+                                                .rest = rest});
+    if (kind == RAW) {
+        memcpy(frame.chars, rest.data, rest.size);
+        return frame;
+    }
+    if (rest.size > 3)
+        *sequence = rest.data[3];
+    frame.size = frame_encode(rest.data, rest.size, frame.chars);
+    return frame;
+}
+
+/* The relay sees each piece as the target's, and as another tool's. */
+static void play_target(struct wire_reader *input, int line)
+{
+    static struct relay relay;
+    uint64_t sequence = 0;
+
+    relay = (struct relay){.baud = 115200, .line.file = dup(line)};
+    for (size_t i = 0; i < RELAY_MAX_PEERS; i++)
+        relay.peers[i].file = i < 2 ? dup(line) : -1;
+    for (uint64_t i = 0; i < MAX_PIECES && input_is_left(input); i++) {
+        struct frame frame = frame_of(piece_get(input), &sequence);
+
+        assert_int_equal(write(line, frame.chars, frame.size), frame.size);
+        relay_from_peer(&relay, &relay.peers[i % 2], (uint8_t *)frame.chars, frame.size, i * KIB);
+        relay_from_line(&relay, (uint8_t *)frame.chars, frame.size);
+        relay_keep_time(&relay, i * KIB);
+    }
+    channel_close(&relay.line);
+    channel_close(&relay.peers[0]);
+    channel_close(&relay.peers[1]);
+    shutdown(line, SHUT_WR);
+}
+
+static void read_counts(struct tally *tally)
+{
+    const struct row_layout layout = {
+        EVENTS, {{0, 0, true}, {1, ROWS_NOT_COUNTED, false}}, ROWS_ANY_VM, tally_info(tally)};
+    struct reading *reading =
+        reading_create(EVENTS, 2, 2, TALLY_READ_REASONS | TALLY_READ_EXIT_TIMES);
+    struct wire_reader result;
+
+    if (link_call(&tally->link, TALLY_SET_READ, NULL, &result))
+        rows_read(reading, &layout, &result);
+    for (enum tally_side side = TALLY_GUEST; side <= TALLY_SELF; side++)
+        tally_total(&reading->public, 0, side);
+    tally_reading_free(&reading->public);
+}
+
+static bool take_trace_record(void *decoder, unsigned core, struct wire_reader *record)
+{
+    (void)core;
+    return trace_decode(decoder, record, &(struct trace_event){0});
+}
+
+static void read_stream(struct tally *tally, void *context,
+                        bool (*take)(void *, unsigned, struct wire_reader *))
+{
+    struct stream stream = {.spec = {.context = context, .take = take}};
+    bool goes_on = stream_open(&stream, tally);
+
+    while (goes_on)
+        goes_on = stream_read(&stream) && stream.waiting_bytes;
+    stream.tally = NULL; /* spares the seed an answer to the closing */
+    stream_close(&stream);
+}
+
+static void visit(struct tally *tally)
+{
+    struct samples samples = {true, EVENTS, tally_info(tally)->vm_count};
+
+    read_counts(tally);
+    samples_init(&samples);
+    read_stream(tally, &samples, samples_take);
+    samples_release(&samples);
+    read_stream(tally, &(struct trace_decoder){0}, take_trace_record);
+}
+
+void fuzz_one(struct wire_reader *input)
+{
+    struct tally *tally = client_create(NULL, "port");
+    int line[2];
+
+    /* Packets, so that the tool sees no answer before it has asked. */
+    assert_int_equal(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, line), 0);
+    play_target(input, line[1]);
+    tally->link.file = line[0];
+    tally->link.session = SESSION;
+    tally->link.piece_limit = TALLY_MAX_PIECE_BYTES;
+    tally->link.console.out = fopen("/dev/null", "we");
+    if (client_greet(tally))
+        visit(tally);
+    else
+        assert_int_not_equal(*tally_error(), '\0');
+    fclose(tally->link.console.out);
+    free(tally);
+    close(line[0]);
+    close(line[1]);
+}

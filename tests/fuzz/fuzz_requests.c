@@ -1,0 +1,133 @@
+/* Links: core/control/session.c core/control/call_*.c core/control/commands.c
+ * core/control/console.c core/control/mpstat.c core/control/owners.c core/event_set.c core/stream.c
+ * core/sampler.c core/measure.c core/working_set.c core/lib/ring.c arch/x86/page_table.c
+ * pmu/arbiter.c pmu/plan.c pmu/pmu.c pmu/meter.c pmu/events.c telemetry/account.c telemetry/pacer.c
+ * telemetry/line.c tests/fuzz/idle_machine.c */
+/* Whatever comes over the line, replies are whole frames, and a tool that goes leaves nothing. */
+#include "fuzz.h"
+
+#include "core/control/session.h"
+#include "idle_machine.h"
+#include "tally/stream.h"
+#include "telemetry/line.h"
+
+#define INSTRUCTIONS (0xc0 | SELECT_LEVELS)
+#define BRANCHES     (0xc2 | SELECT_LEVELS)
+
+/* The first number of a piece. The others are sessions, and the rest is a message's. */
+enum piece {
+    PAYLOAD,
+    RAW,
+    PIECE_KINDS = 4
+};
+
+#define TOOL 2
+
+#define CALL(...) piece_put_numbers(seed, NUMBERS(TOOL, __VA_ARGS__))
+
+static void seed_set(struct wire_writer *seed)
+{
+    CALL(TALLY_SET_OPEN, TALLY_SET_EXIT_TIMES, 2, 0, 1);
+    for (uint64_t i = 0; i < 3; i++)
+        CALL(TALLY_SET_ADD, 0, BRANCHES + i, 0, i % 2);
+    CALL(TALLY_SET_START, 0);
+    CALL(TALLY_SET_READ, 0, TALLY_READ_REASONS | TALLY_READ_EXIT_TIMES, 0);
+    CALL(TALLY_SET_STOP, 0);
+    CALL(TALLY_SET_CLOSE, 0);
+}
+
+static void seed_samples(struct wire_writer *seed)
+{
+    CALL(TALLY_STREAM_OPEN, TALLY_STREAM_CHAINS, PAGE_BYTES, 0, 0);
+    CALL(TALLY_STREAM_SAMPLE, 0, INSTRUCTIONS, 0, 1000, 0);
+    CALL(TALLY_STREAM_START, 0);
+    CALL(TALLY_STREAM_READ, 0, 100);
+    CALL(TALLY_STREAM_STOP, 0);
+    CALL(TALLY_STREAM_CLOSE, 0);
+}
+
+static void seed_table(struct wire_writer *seed)
+{
+    CALL(TALLY_STREAM_OPEN, 0, PAGE_BYTES, 1, 1, 0);
+    CALL(TALLY_STREAM_TRACE, 0, TALLY_POINT_EXIT, 1, 1, 2, 3, 1);
+    CALL(TALLY_STREAM_START, 0);
+    CALL(TALLY_STREAM_TABLE, 0, 0, 0);
+    CALL(TALLY_WORKING_SET, 0, PAGE_BYTES);
+    CALL(TALLY_WORKING_SET, 0, 0);
+}
+
+static void seed_console(struct wire_writer *seed)
+{
+    static const char typed[] =
+        "\1help\rvm list\r\ncounters\rmpstat\rvm restart --fresh --all\r\033[Aconsole a\rx\x1d";
+
+    piece_put(seed, typed, strlen(typed));
+    CALL(TALLY_COMMAND, 9, 'c', 'o', 'n', 's', 'o', 'l', 'e', ' ', 'a');
+    CALL(TALLY_INPUT, 'x');
+    CALL(TALLY_STATUS);
+    piece_put_numbers(seed, NUMBERS(PAYLOAD, TALLY_WIRE_VERSION, TALLY_FETCH, TOOL, 5, 16, 2));
+    CALL(TALLY_BYE);
+}
+
+void fuzz_make_seeds(void)
+{
+    static void (*const makers[])(struct wire_writer *) = {seed_set, seed_samples, seed_table,
+                                                           seed_console};
+
+    for (size_t i = 0; i < ARRAY_SIZE(makers); i++) {
+        struct wire_writer *seed =
+            &(struct wire_writer){(uint8_t[SEED_BYTES]){0}, SEED_BYTES, 0, false};
+
+        CALL(TALLY_HELLO, 1000, 1, 't');
+        makers[i](seed);
+        seed_add(seed->bytes, seed->size);
+    }
+}
+
+static void receive(const void *bytes, size_t size)
+{
+    for (const uint8_t *byte = bytes; byte < (const uint8_t *)bytes + size; byte++)
+        if (!session_receive(*byte))
+            console_receive(*byte);
+    line_flush();
+}
+
+static void receive_piece(struct blob piece, uint64_t sequence)
+{
+    struct wire_reader reader = {piece.data, LESSER(piece.size, TALLY_MAX_PIECE_BYTES), 0, false};
+    struct wire_writer payload = {(uint8_t[TALLY_MAX_REPLY_BYTES]){0}, TALLY_MAX_REPLY_BYTES, 0,
+                                  false};
+    char chars[FRAME_CHARS(TALLY_MAX_REPLY_BYTES)];
+    uint64_t kind = wire_get(&reader) % PIECE_KINDS;
+    struct blob rest;
+
+    if (kind > RAW) {
+        wire_put(&payload, TALLY_WIRE_VERSION);
+        wire_put(&payload, wire_get(&reader));
+        wire_put(&payload, kind);
+        wire_put(&payload, sequence);
+        wire_put(&payload, TALLY_MAX_PIECE_BYTES);
+    }
+    rest = wire_get_rest(&reader);
+    wire_put_raw(&payload, rest.data, rest.size);
+    if (kind == RAW)
+        receive(rest.data, rest.size);
+    else
+        receive(chars, frame_encode(payload.bytes, payload.size, chars));
+}
+
+void fuzz_one(struct wire_reader *input)
+{
+    static const char leave_and_erase[] = "\x1d\x15";
+
+    idle_machine_start();
+    for (uint64_t sequence = 1; input_is_left(input); sequence++) {
+        receive_piece(piece_get(input), sequence);
+        idle_machine_pass_time();
+    }
+    session_abandon_frame();
+    sessions_expire(NEVER);
+    receive(leave_and_erase, strlen(leave_and_erase));
+    assert_null(console_attached());
+    idle_machine_expect_free();
+}

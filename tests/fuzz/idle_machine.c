@@ -1,0 +1,246 @@
+#include "idle_machine.h"
+
+#include "seams.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/registers.h"
+#include "core/control/control.h"
+#include "core/event_set.h"
+#include "core/lib/frame.h"
+#include "core/measure.h"
+#include "core/panic.h"
+#include "drivers/clock.h"
+#include "drivers/uart.h"
+#include "guest_test.h"
+
+#define CORES       2
+#define COUNTERS    BITS(3, 0)
+#define VM_BYTES    (4 * MIB)
+#define SPARE_BYTES (512 * KIB) /* so little that tools often run out of it */
+#define TSC_KHZ     1000
+
+_Thread_local struct descriptors *thread_descriptors;
+uint64_t test_tsc;
+struct core *cores[MAX_CORES + 1], *line_core;
+unsigned core_count = CORES;
+struct vm *vms[MAX_VMS + 1];
+struct mitigations mitigations;
+const struct backend *backend =
+    &(struct backend){.nested_ram = PTE_PRESENT, .nested_accessed = PTE_ACCESSED};
+
+__asm__(".globl image_start, image_code, image_constants\n"
+        "image_start: image_code: image_constants:");
+
+static struct vm vm;
+static uint64_t taken_bytes;
+
+/* From the heap, so that ASan knows each allocation's bounds and end. */
+hpa_t memory_take(uint64_t size, uint64_t alignment, unsigned node)
+{
+    void *pages;
+
+    (void)node;
+    if (size > memory_free_bytes() || posix_memalign(&pages, alignment, size))
+        return 0;
+    taken_bytes += size;
+    return (hpa_t)pages;
+}
+
+void *memory_allocate(size_t size, unsigned node)
+{
+    void *pages = (void *)memory_take(size, PAGE_BYTES, node);
+
+    return pages ? memset(pages, 0, size) : NULL;
+}
+
+void memory_release(void *pages, size_t size, unsigned node)
+{
+    (void)node;
+    taken_bytes -= size;
+    free(pages);
+}
+
+uint64_t memory_free_bytes(void)
+{
+    return SPARE_BYTES - taken_bytes;
+}
+
+uint64_t memory_taken_bytes(void)
+{
+    return taken_bytes;
+}
+
+static counter_set candidates(const struct pmu *pmu, uint64_t selector)
+{
+    return selector & BIT(8) ? BIT(selector % 4) : pmu->present;
+}
+
+static const char *objection(const struct pmu *pmu, uint64_t selector)
+{
+    (void)pmu;
+    return selector ? NULL : "it is no event";
+}
+
+static bool program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
+{
+    (void)selector;
+    assert_true(pmu->present & BIT(counter) && value <= pmu_counter_mask(pmu, counter));
+    return true;
+}
+
+static void reload(const struct pmu *pmu, unsigned counter, uint64_t value)
+{
+    program((struct pmu *)pmu, counter, 0, value);
+}
+
+static void read_tsc(struct meter *meter, struct bucket *bucket)
+{
+    bucket->tsc += ++test_tsc - meter->last.tsc;
+    meter->last.tsc = test_tsc;
+}
+
+meter_reader *const meter_readers[PMU_COUNTERS + 1] = {[0 ... PMU_COUNTERS] = read_tsc};
+
+void work_call(struct core *core, void (*run)(void *argument), void *argument)
+{
+    thread_descriptors = &core->descriptors;
+    run(argument);
+    thread_descriptors = &line_core->descriptors;
+}
+
+unsigned uart_room(void)
+{
+    return 1;
+}
+
+/* Text may hold no escape, and no frame may be damaged. */
+void uart_send(uint8_t byte)
+{
+    static struct frame_decoder decoder;
+
+    assert_int_not_equal(frame_decode(&decoder, byte), FRAME_DAMAGED);
+    assert_int_not_equal(byte, '\033');
+}
+
+void uart_send_now(const char *bytes, size_t size)
+{
+    for (size_t i = 0; i < size; i++)
+        uart_send((uint8_t)bytes[i]);
+}
+
+uint32_t clock_khz(void)
+{
+    return TSC_KHZ;
+}
+
+uint64_t clock_after_us(uint64_t microseconds)
+{
+    return test_tsc + microseconds;
+}
+
+unsigned supervisor_vm_count(void)
+{
+    return 1;
+}
+
+uint64_t clock_ticks_to_us(uint64_t ticks)
+{
+    return ticks;
+}
+
+void cpu_brand(char brand[CPU_BRAND_BYTES])
+{
+    *brand = '\0';
+}
+
+struct text mitigations_name(unsigned set)
+{
+    (void)set;
+    return (struct text){0};
+}
+
+void panic(const char *cause)
+{
+    fail_msg("%s", cause);
+    abort();
+}
+
+/* These belong to guests that run and to real hardware. Here each does nothing, and gives 0. */
+__asm__(".irp name, control_reboot, counters_serve, cpu_leaf, flush_async, flush_sync,"
+        "lapic_unmask_counters, nmi_test, observe_finish, panic_has_begun, supervisor_describe,"
+        "supervisor_interval_ms, supervisor_request_report, supervisor_restart,"
+        "supervisor_send_registers, supervisor_stop, supervisor_will_start, trace_ipis_forget,"
+        "vcpu_request, vm_change_state\n"
+        ".globl \\name; \\name:\n"
+        ".endr\n"
+        "xor %eax, %eax; xor %edx, %edx; ret");
+
+/* Only the first core can gate. */
+static void core_start(unsigned number)
+{
+    static const struct pmu_driver driver = {
+        .candidates = candidates, .objection = objection, .program = program, .reload = reload};
+    static struct core machine[CORES];
+    static struct vcpu vcpus[CORES];
+    struct core *core = cores[number] = &machine[number];
+
+    *core = (struct core){.number = number, .cpu = {VENDOR_AMD, 0x17}, .vcpu_count = 1};
+    core->pmu = (struct pmu){.driver = &driver,
+                             .cpu = core->cpu,
+                             .general_width = 48,
+                             .can_gate = !number,
+                             .can_interrupt = true,
+                             .present = COUNTERS,
+                             .usable = COUNTERS};
+    for (enum default_event event = 0; event < DEFAULT_EVENTS; event++)
+        core->pmu.defaults[event] = (struct claim){
+            .selector = event_define(&core->cpu, event).code | SELECT_LEVELS, .counters = COUNTERS};
+    vcpus[number].vm = &vm;
+    vcpus[number].core = core;
+    vcpus[number].index = number;
+    vm.vcpus[number] = core->vcpus[0] = &vcpus[number];
+    measure_start(core);
+}
+
+void idle_machine_start(void)
+{
+    static const struct config_vm config = {
+        .name = "a", .memory = VM_BYTES, .vcpu_count = CORES, .cores = {0, 1}, .telemetry = true};
+    static uint8_t input[16];
+
+    if (!vm.nested.root) {
+        vm.nested = (struct page_table){NULL, PTE_PRESENT, LARGE_PAGE_BYTES, 0};
+        assert_true(page_table_map(&vm.nested, 0, GIB, VM_BYTES, PTE_PRESENT));
+    }
+    taken_bytes = test_tsc = 0;
+    vms[0] = &vm;
+    vm.config = &config;
+    vm.state = VM_RUNNING;
+    vm.vcpu_count = CORES;
+    vm.starts = 1;
+    ring_init(&vm.console_input, input, sizeof(input));
+    for (unsigned i = 0; i < CORES; i++)
+        core_start(i);
+    line_core = cores[0];
+    thread_descriptors = &line_core->descriptors;
+}
+
+void idle_machine_pass_time(void)
+{
+    struct core *core;
+
+    test_tsc += 5UL * TSC_KHZ;
+    for_each_core (core)
+        measure_serve(core);
+}
+
+void idle_machine_expect_free(void)
+{
+    const struct core *core;
+
+    assert_int_equal(taken_bytes, 0);
+    assert_false(vm.is_watched || event_sets_watch_regions());
+    for_each_core (core)
+        assert_false(core->sets || core->sampling || core->tracing || core->pmu.arbiter.clients ||
+                     core->vcpus[0]->observed);
+}
