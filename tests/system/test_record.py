@@ -124,8 +124,8 @@ def several_vms(machine):
         guests.section("old", ("--kernel", guests.FOLDER / "frames32.elf"), memory="2M", cores=1),
         guests.section("flat", guests.bare("split=5", "bare.bin", "2M"), cores=1),
         small("elsewhere", "split=5", cores=0))
-    return record(machine, "-g", "-C", "1", "-e", "instructions:G", "-e", "branches:G", "-c", "20011",
-                  "--symbols", FLAT_SYMBOLS, "--symbols", BUSY, conf)
+    return record(machine, "-g", "-C", "1", "-e", "instructions:G", "-e", "branches:G",
+                  "-c", "20011", "--symbols", FLAT_SYMBOLS, "--symbols", BUSY, conf)
 
 
 def test_chains_of_a_32_bit_guest(machine):
@@ -149,8 +149,8 @@ def test_several_events_for_one_side_of_one_core(machine):
 
 
 def test_without_counters_a_timer_samples_and_says_so(machine):
-    made = record(machine, "--deterministic", "-g", "-c", "40000" if machine == harness.QEMU_AMD else
-                  "400000",
+    nanoseconds = 40_000 if machine == harness.QEMU_AMD else 400_000
+    made = record(machine, "--deterministic", "-g", "-c", nanoseconds,
                   *guests.bare("split=20", memory="2M"), faults="pmu=off")
     assert "sampling by timer" in made.errors
     assert {sample.event for sample in made.samples} == {"cpu-clock"}
@@ -210,7 +210,7 @@ def listing(shift):
 @harness.shared
 def visits(machine):
     """The line is paced to 115200 baud in the target's time, and the TSC counts instructions."""
-    rounds_per_second = (10**9 if machine == harness.QEMU_AMD else 10**8) // SPLIT_ROUND_INSTRUCTIONS
+    rounds_per_second = 1000 if machine == harness.QEMU_AMD else 100
     idle = {"autostart": "no"}
     conf = guests.configuration(
         small("sleeper", "halt"), guests.section("counted", EXITING.args, **idle),
@@ -218,16 +218,17 @@ def visits(machine):
         small("short", "split=3", **idle), small("medium", "split=50", **idle),
         small("endless", "bad_frames=2000000 halt", **idle))
     port = f"unix:{new_path().parent}/port"
+    moved = f"{listing(0x7000_0000)}@0x100000"
     seen = types.SimpleNamespace()
-    with harness.session(machine, conf, "--deterministic", "--listen", port, *guests.ONLY_FINAL_REPORT,
-                         faults=f"baud=115200 foreign-nmis={FOREIGN_NMIS}",
-                         seconds=harness.LINUX_SECONDS) as session:
+    with harness.session(machine, conf, "--deterministic", "--listen", port,
+                         *guests.ONLY_FINAL_REPORT, seconds=harness.LINUX_SECONDS,
+                         faults=f"baud=115200 foreign-nmis={FOREIGN_NMIS}") as session:
         session.expect("vm sleeper started")
         visitor = Visitor(session, port)
         seen.counted = visitor.record("counted", "-e", "instructions", "-c", "10007")
         seen.steady = visitor.record("long", "-F", "1000", "--buffer", "4K", "--symbols", BARE)
         seen.flood = visitor.record("medium", "-g", "-e", "instructions", "-c", "1",
-                                    "--buffer", "16K", "--symbols", f"{listing(0x7000_0000)}@0x100000")
+                                    "--buffer", "16K", "--symbols", moved)
         seen.interrupted = visitor.interrupt("endless", "-c", "50021", "--symbols", BARE)
         seen.stale = visitor.record("short", "-c", "20011", "--symbols", FLAT_SYMBOLS)
         seen.timed = visitor.record("short", "-g", "-e", "cpu-clock", "-c", "1")
@@ -267,7 +268,8 @@ def test_a_period_of_one_is_throttled(machine, run, vm):
 def test_beyond_the_line_the_buffer_drains_afterwards_and_losses_are_counted(machine):
     made = visits(machine).flood
     assert re.search(r"\r.*\[#+ +\] +\d\d%.*\r.*\[#+\] 100%", made.errors)
-    assert perf.report(made.path)[1] == int(re.search(r"(\d+) samples were lost", made.errors)[1]) > 0
+    lost = int(re.search(r"(\d+) samples were lost", made.errors)[1])
+    assert perf.report(made.path)[1] == lost > 0
     assert f"wrote {len(made.samples)} samples" in made.errors
 
 
@@ -324,7 +326,7 @@ def test_a_kernel_that_has_moved_itself_has_names(machine):
                   *guests.linux(initrd, append), status=harness.GUEST_FAILED,
                   seconds=harness.LINUX_SECONDS)
     assert re.search("Kernel Offset: 0x", made.errors)
-    assert bytes_crossed(made) / len(made.samples) < 12  # with the code of hundreds of pages
+    assert bytes_crossed(made) / len(made.samples) < 9  # with the code of hundreds of pages
     assert {"own_work", "entry_SYSCALL_64_after_hwframe", IN_GETPPID} <= set(files_by_name(made))
 
 

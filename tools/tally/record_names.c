@@ -106,12 +106,16 @@ static void add_booted_files(struct record_job *job)
 static bool has_print(const struct binary *binary, const struct code_print *print)
 {
     struct blob code = binary_code_at(binary, print->address);
-    g_autofree uint8_t *padded = NULL;
+    uint8_t *padded;
+    uint32_t checksum;
 
     if (!code.size || ALIGN_UP(code.size, PAGE_BYTES) != print->size)
         return false;
-    padded = memcpy(g_malloc0(print->size), code.data, code.size);
-    return frame_checksum(padded, print->size) == print->checksum;
+    padded = g_malloc0(print->size);
+    memcpy(padded, code.data, code.size);
+    checksum = frame_checksum(padded, print->size);
+    g_free(padded);
+    return checksum == print->checksum;
 }
 
 static struct binary *load_hypervisor(const struct code_print *print)
