@@ -256,7 +256,7 @@ def test_a_machine_that_does_not_start(desk, lab_status, wanted):
 def test_a_backtrace_is_symbolised(desk):
     shutil.copy(BUILD / "tally", desk.path / "home/tally.so")
     symbols = subprocess.check_output(["nm", BUILD / "tally"], text=True).splitlines()
-    address = next(line[:16] for line in symbols if line.endswith(" T watch_init"))
+    address = next(line[:16] for line in symbols if line.endswith(" watch_init"))
     _, _, err = finish(desk.play(f"say('tally: panic: x', 'tally: backtrace: 0x{address} 0x1')"))
     assert " in watch_init at " in err and "libtally/watch.c:" in err
     assert "#1  0x000001 in ??" in err
