@@ -295,7 +295,9 @@ def test_ctrl_c_leaves_a_valid_file_and_keeps_the_old_one(machine):
 def test_thousands_of_foreign_nmis_in_a_cpuid_loop_are_each_accounted_for(machine):
     final = EXITING.boot(machine, faults=f"foreign-nmis={FOREIGN_NMIS}").final
     assert final.events("CORE", "NMIS") == {"count": FOREIGN_NMIS, "unexplained": FOREIGN_NMIS}
-    assert 0 < final.exits["NMI"]["count"] < FOREIGN_NMIS  # the others fell in the hypervisor
+    assert 0 < final.exits["NMI"]["count"] <= FOREIGN_NMIS
+    # SVM holds back one that falls in the hypervisor, so that it ends the next entry instead.
+    assert machine != harness.BOCHS_INTEL or final.exits["NMI"]["count"] < FOREIGN_NMIS
     EXITING.check(final)
 
 
