@@ -3,6 +3,7 @@
 # make test    every test; make quick runs the subset that takes a minute
 # make bench   what an exit costs
 # make lint    the linters
+# make install, make deb    see docs/install.md
 
 BUILD ?= build
 CC := gcc
@@ -20,7 +21,7 @@ all: $(BUILD)/tally.efi $(BUILD)/tally
 
 # Everything that is compiled waits for this.
 PACKAGES := $(BUILD)/packages.installed
-$(PACKAGES): packages.txt
+$(BUILD)/%.installed: %.txt
 	@mkdir -p $(@D)
 	@tools/install-packages $<
 	@touch $@
@@ -28,6 +29,7 @@ $(PACKAGES): packages.txt
 include boot/hypervisor.mk
 -include tools/tools.mk
 include tools/guest/guest.mk
+include tools/package/package.mk
 include tests/tests.mk
 
 clean:

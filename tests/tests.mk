@@ -2,6 +2,10 @@
 
 .PHONY: test quick unit guests
 
+TEST_PACKAGES := $(BUILD)/tests/packages.installed
+$(TEST_PACKAGES): | $(PACKAGES)
+guests lint: | $(TEST_PACKAGES)
+
 # A unit test names the sources that it links in its first comment: /* Links: a.c b.c -lfoo */
 UNIT_TESTS := $(patsubst tests/%.c,$(BUILD)/%,$(wildcard tests/unit/test_*.c))
 UNIT_CFLAGS := $(COMMON_CFLAGS) -D_GNU_SOURCE -O1 -fsanitize=address,undefined \
@@ -10,7 +14,7 @@ links = $(shell awk 'NR == 1 && !/Links:/ {exit} {print} /\*\// {exit}' $(1) | \
 	sed 's/Links://; s|/\*||; s|\*/||; s/^ \*//')
 
 $(BUILD)/unit/%: tests/unit/%.c $$(filter %.c,$$(call links,tests/unit/$$*.c)) $(HEADERS) \
-		$(wildcard tests/unit/*.h) | $(PACKAGES)
+		$(wildcard tests/unit/*.h) | $(TEST_PACKAGES)
 	@mkdir -p $(@D)
 	$(CC) $(UNIT_CFLAGS) $(GLIB_CFLAGS) $< $(call links,$<) -lcmocka -o $@
 

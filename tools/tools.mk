@@ -3,6 +3,7 @@
 .PHONY: run
 
 VERSION := 0.1.0
+SONAME := libtally.so.0
 GLIB_CFLAGS = $(patsubst -I%,-isystem %,$(shell pkg-config --cflags glib-2.0))
 TOOL_CFLAGS = $(COMMON_CFLAGS) -Itools -D_GNU_SOURCE -DTALLY_VERSION='"$(VERSION)"' -O2 \
 	-D_FORTIFY_SOURCE=2 -fno-strict-aliasing -fPIC -fvisibility=hidden $(GLIB_CFLAGS)
@@ -31,7 +32,8 @@ $(BUILD)/tally: $(patsubst %.c,$(BUILD)/host/%.o,$(wildcard tools/tally/*.c)) $(
 all: $(BUILD)/libtally.so
 
 $(BUILD)/libtally.so: $(LIBTALLY_SOURCES:%.c=$(BUILD)/host/%.o)
-	$(CC) -shared -Wl,-soname,libtally.so,--no-undefined $^ $(LIBTALLY_LIBS) -o $@
+	ln -sf libtally.so $(BUILD)/$(SONAME)
+	$(CC) -shared -Wl,-soname,$(SONAME),--no-undefined $^ $(LIBTALLY_LIBS) -o $@
 
 all: $(BUILD)/examples/count
 

@@ -163,8 +163,10 @@ static bool parse_setting(struct parser *parser, const struct config_line *line)
     if (vm ? vm_set(vm, key, line->value, &cause)
            : hypervisor_set(config, key, line->value, &cause))
         return true;
-    return text_fail(&parser->cause, "%s = %.*s: %s", parser->section->keys[key], SHOWN_LENGTH,
-                     *line->value ? line->value : "\"\"", cause.chars);
+    return text_fail(&parser->cause, "%s = %.*s: %s%s", parser->section->keys[key], SHOWN_LENGTH,
+                     *line->value ? line->value : "\"\"", cause.chars,
+                     config_has_comment_mark(line->value) ? "; a comment needs a space before it"
+                                                          : "");
 }
 
 static bool is_name_character(char c)

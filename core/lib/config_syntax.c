@@ -121,6 +121,13 @@ static bool ends_line(char c)
     return !c || c == '#' || c == ';';
 }
 
+bool config_has_comment_mark(const char *value)
+{
+    while (!ends_line(*value))
+        value++;
+    return *value;
+}
+
 /* Quotes within a value, as in a kernel's name="a ; b", are kept and hide comment marks. */
 static void cut_comment(char *value)
 {

@@ -238,15 +238,21 @@ bool config_read_cores(const char *value, struct config_vm *vm, struct text *cau
     return true;
 }
 
+/* Backslashes are often doubled out of habit, and UEFI's paths allow no empty name. */
 bool config_read_path(char *value, const char **path, struct text *cause)
 {
+    char *to = value;
+
     if (!*value)
         return text_fail(cause, "expected a file's path");
     if (strlen(value) > MAX_PATH_LENGTH)
         return text_fail(cause, "the limit for a path is %u bytes", MAX_PATH_LENGTH);
     *path = value;
     for (; *value; value++)
-        if (*value == '\\')
-            *value = '/';
+        if (*value != '\\' && *value != '/')
+            *to++ = *value;
+        else if (to == *path || to[-1] != '/')
+            *to++ = '/';
+    *to = '\0';
     return true;
 }

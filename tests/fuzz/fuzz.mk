@@ -15,7 +15,7 @@ fuzz_objects = $(patsubst %.c,$(FUZZ_OBJECTS)/%.o,$(call fuzz_sources,$(1)))
 fuzz_libraries = $(filter -l%,$(call links,tests/fuzz/fuzz_$(1).c))
 
 $(FUZZ_OBJECTS)/core/%.o $(FUZZ_OBJECTS)/pmu/%.o: FUZZ_CFLAGS += -include tests/fuzz/seams.h
-$(FUZZ_OBJECTS)/%.o: %.c | $(PACKAGES)
+$(FUZZ_OBJECTS)/%.o: %.c | $(TEST_PACKAGES)
 	@mkdir -p $(@D)
 	clang $(FUZZ_CFLAGS) -MMD -MP -c $< -o $@
 

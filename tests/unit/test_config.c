@@ -110,6 +110,7 @@ static void quotes_and_comments(void **state)
     assert_string_equal(accept(VM "append = # nothing")->append, "");
     assert_string_equal(accept(VM "append = \"\"")->append, "");
     assert_string_equal(accept(VM "append=#1")->append, "#1");
+    assert_string_equal(accept(VM "disk = \\\\a\\\\b//c\\d")->disk, "/a/b/c/d");
 }
 
 static void quantities(void **state)
@@ -146,6 +147,8 @@ static void telemetry_is_inherited_and_overridden(void **state)
 static const struct {
     const char *third_line, *cause;
 } faults[] = {
+    {"memory=64M#big", "a comment needs a space before it"},
+    {"cores=0;first", "a comment needs a space before it"},
     {"memroy = 1G", "unknown key 'memroy'; the nearest is 'memory'"},
     {"baud = 9600", "belongs under [hypervisor]"},
     {"KERNEL = j", "duplicate key 'kernel'; it is already set on line 2"},

@@ -29,6 +29,7 @@ MUST_CHECK bool config_reader_next(struct config_reader *reader, struct config_l
                                    struct text *cause);
 
 bool config_has_control_character(const char *chars, size_t length);
+bool config_has_comment_mark(const char *value);
 
 /* Whether two words differ in nothing but letter case. */
 bool config_same_word(const char *a, const char *b);

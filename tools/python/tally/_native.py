@@ -135,11 +135,16 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def _find_library() -> str:
+    """The one that was installed with this package, or its source tree's, or the system's."""
+    package = Path(__file__).resolve().parent
+    places = [package / "libtally.so", package / "../../../build/libtally.so"]
+    return next((str(place) for place in places if place.exists()), "libtally.so.0")
+
+
 @functools.cache
 def library() -> ctypes.CDLL:
-    """$TALLY_LIBRARY, or else that of the source tree that holds this package."""
-    in_tree = Path(__file__).resolve().parents[3] / "build" / "libtally.so"
-    path = os.environ.get("TALLY_LIBRARY") or str(in_tree)
+    path = os.environ.get("TALLY_LIBRARY") or _find_library()
     try:
         loaded = ctypes.CDLL(path)
     except OSError as error:
