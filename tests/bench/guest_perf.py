@@ -14,7 +14,7 @@ mount -t devtmpfs dev /dev
 export PATH=/bin:/usr/bin
 plain_loop
 perf record -B --no-bpf-event -F 1000 plain_loop
-echo finished
+echo "samples=$(perf script -F ip | wc -l) finished"
 """
 
 
@@ -29,7 +29,7 @@ def guest() -> tuple[object, ...]:
 def figures(output: str, instructions: list[int]) -> Figures:
     """Each list has the run without perf, then the one with it."""
     ticks = [int(number) for number in re.findall(r"plain_loop: ticks=(\d+) end", output)]
-    [samples] = re.findall(r"\((\d+) samples\)", output)
+    [samples] = re.findall(r"samples=(\d+)", output)
     return {"samples": int(samples), "own": instructions[1], "ticks": ticks[1],
             "own_added": instructions[1] - instructions[0], "ticks_added": ticks[1] - ticks[0]}
 

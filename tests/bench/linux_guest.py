@@ -15,7 +15,7 @@ COLUMNS = {"cpuid": "CPUID", "port": "Port 0x3ff", "sleep": "100 µs sleep, late
 SETUPS = {"Tallyvisor": ("mitigations=off", "telemetry=on"),
           "Tallyvisor, telemetry off": ("mitigations=off", "telemetry=off"),
           "Tallyvisor, mitigations on": ("mitigations=auto", "telemetry=on")}
-KERNEL_OPTIONS = "quiet cryptomgr.notests mitigations=off nokaslr norandmaps"
+KERNEL_OPTIONS = "quiet panic=-1 cryptomgr.notests mitigations=off nokaslr norandmaps"
 RESULT = r"exit_cost: (.*) end"
 NO_XEN = "Xen is left out on Bochs"
 

@@ -9,10 +9,11 @@ import harness
 
 NO_COUNTERS = "pmu=off"
 QEMU = "usr/bin/qemu-system-x86_64"
-QEMU_DATA = ("usr/share/seabios/bios-256k.bin", "usr/share/qemu/kvmvapic.bin",
-             "usr/share/qemu/linuxboot_dma.bin")
-XEN_OPTIONS = ("dom0=pvh dom0-iommu=none dom0_mem=256M console=com1 com1=115200,8n1 spec-ctrl=no "
-               "xpti=no noreboot")
+QEMU_DATA = ("usr/share/seabios/bios-256k.bin", "usr/share/qemu/linuxboot_dma.bin")
+# This aid for old Windows guests has QEMU write the registers back, with the TSS marked busy. After
+# that, qemu-amd refuses port access from user mode.
+NO_TPR_PATCHING = "-global apic-common.vapic=off"
+XEN_OPTIONS = ("dom0=pvh dom0-iommu=none dom0_mem=256M console=none spec-ctrl=no xpti=no")
 
 
 def qemu_root() -> Path:
@@ -38,7 +39,8 @@ def under_kvm(machine: str, initrd: Path, options: str, until: str) -> str:
     script = "".join(f"insmod /{path.name}\n" for path in modules) + f"""
 mount -t devtmpfs dev /dev
 /qemu/ld-linux-x86-64.so.2 --library-path /qemu /qemu/qemu-system-x86_64 -L /qemu -accel kvm \\
-    -cpu host -M q35,smm=off,sata=off -m 192 -nodefaults -display none -no-reboot -serial stdio \\
+    -cpu host -M q35,smm=off,sata=off,vmport=off -m 192 -nodefaults -display none -no-reboot \\
+    -serial stdio {NO_TPR_PATCHING} \\
     -kernel /kernel -initrd /initrd -append 'console=ttyS0 {options}'
 """
     host = guests.linux(guests.shell_initramfs(script, files), f"console=ttyS0 {options}")
@@ -47,12 +49,12 @@ mount -t devtmpfs dev /dev
 
 
 def under_xen(machine: str, initrd: Path, options: str, until: str) -> str:
-    """As a PVH dom0, by Multiboot."""
+    """As a PVH dom0. It gets the UART, since the cloud kernel cannot use a dom0's console."""
     root = Path(harness.lab("fetch", "package", "xen-hypervisor-4.17-amd64"))
     xen = harness.scratch_file(gzip.decompress((root / "boot/xen-4.17-amd64.gz").read_bytes()))
     kernel = harness.scratch_file(harness.fetch("kernel-cloud").read_bytes())
     qemu_root()
     return str(harness.boot_without_hypervisor(
-        machine, "--kernel", xen, "--append", f"{XEN_OPTIONS} -- console=hvc0 {options}",
+        machine, "--kernel", xen, "--append", f"{XEN_OPTIONS} -- console=ttyS0 {options}",
         "--deterministic", until=until,
         faults=f"qemu=debian-12 qemu-args=-initrd qemu-args={kernel},{initrd}"))

@@ -14,8 +14,8 @@ import table
 IMAGE = harness.BUILD / "tally.so"
 PAGE_BYTES, MIB = 4096, 2**20
 # VMs, and the MiB of each.
-SIZES = ((1, 256), (1, 2560), (2, 16), (5, 16), (10, 16))
-WAITING_FUNCTIONS = {"clock_delay_us", "line_flush"}
+SIZES = ((1, 256), (1, 2560), (5, 16), (10, 16))
+WAITING_FUNCTIONS = {"clock_delay_us", "uart_await"}
 ZEROED_PER_TICK = 8  # by REP STOSQ
 SETTLE_MS = 500
 

@@ -77,6 +77,17 @@ static void add_day(uint8_t *cmos)
         field_step(&cmos[CENTURY], 0, 99);
 }
 
+/* A month at a time, since power-on comes all the way from 1970. */
+static void add_days(uint8_t *cmos, uint64_t count)
+{
+    for (uint64_t skipped; count; count -= 1 + skipped) {
+        add_day(cmos);
+        skipped = LESSER(count - 1, (uint64_t)days_in_month(cmos) - cmos[DAY]);
+        cmos[DAY] += skipped;
+        cmos[WEEKDAY] = (cmos[WEEKDAY] - 1 + skipped) % 7 + 1;
+    }
+}
+
 static void add_seconds(uint8_t *cmos, uint64_t count)
 {
     uint64_t seconds = cmos[SECOND] + count;
@@ -86,8 +97,7 @@ static void add_seconds(uint8_t *cmos, uint64_t count)
     cmos[SECOND] = seconds % 60;
     cmos[MINUTE] = minutes % 60;
     cmos[HOUR] = hours % 24;
-    for (uint64_t days = hours / 24; days; days--)
-        add_day(cmos);
+    add_days(cmos, hours / 24);
 }
 
 static void store_size(struct vrtc *rtc, enum cmos_address address, uint64_t size)
