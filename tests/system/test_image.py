@@ -70,6 +70,11 @@ def boot(machine, disk, faults, until="tally: (all VMs have stopped|error|fatal)
     return harness.Run(harness.CLEAN, output, "")
 
 
+def boot_partition(machine):
+    shell("mformat -i disk -C -F -h 16 -s 63 -t 140 ::; LC_ALL=C.UTF-8 mcopy -s -i disk esp/* ::")
+    return boot(machine, "disk", "")
+
+
 def test_the_image_boots_from_a_larger_stick(machine):
     follow_manual("tally image")
     shell("truncate --size 1G stick; dd if=tally.img of=stick bs=4M conv=notrunc,sparse")
@@ -110,8 +115,15 @@ def test_the_hypervisor_reads_a_configuration_that_was_edited_on_windows(machine
         'KERNEL = ".\\My Files\\Kernel.bin" ; quoted\nInitrd = ..\\..\\Gäste\\runs\n'
         'Memory = 4 MiB\ncores = 0-0', encoding="utf-8-sig", newline="\r\n")
     assert "memory = 4M\n" in harness.tally("check", folder / "tally.conf").ended_with(0).output
-    shell("mformat -i disk -C -F -h 16 -s 63 -t 140 ::; LC_ALL=C.UTF-8 mcopy -s -i disk esp/* ::")
-    GUEST.check(boot(machine, "disk", "").final)
+    GUEST.check(boot_partition(machine).final)
+
+
+@pytest.mark.machines(harness.QEMU_AMD)
+def test_it_boots_from_its_own_folder(machine):
+    """Firmware that finds nothing to boot starts its shell, which stands in for a boot entry."""
+    loader = re.search(r"\\EFI\S+\.efi", image("--esp", "esp"))[0]
+    Path("esp/startup.nsh").write_text(f"fs0:{loader}\r\n")
+    GUEST.check(boot_partition(machine).final)
 
 
 @pytest.mark.quick
