@@ -52,6 +52,7 @@ $(call in,%): LINT_FLAGS = $(FREESTANDING_FLAGS)
 $(call in,boot/% include/boot/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 $(call in,tools/% tests/%): LINT_FLAGS = $(filter-out -D_FORTIFY_SOURCE=%,$(TOOL_CFLAGS))
 $(call in,tests/guests/bare/%): LINT_FLAGS = $(FREESTANDING_FLAGS)
+$(call in,tests/guests/firmware/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 $(call in,tools/lab/%): LINT_FLAGS = -std=c11
 $(call in,tools/lab/qemu/%): LINT_FLAGS = -std=c11 $(QEMU_FLAGS)
 $(call in,tools/lab/bochs/%): LINT_FLAGS = -x c++ $(BOCHS_FLAGS)

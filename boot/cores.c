@@ -37,14 +37,20 @@ static unsigned mp_list_cores(const struct firmware *firmware, uint32_t *apic_id
     return count;
 }
 
-static const void *find_rsdp(const EFI_SYSTEM_TABLE *system)
+static const void *find_table(const EFI_SYSTEM_TABLE *system, EFI_GUID guid)
 {
-    EFI_GUID guid = ACPI_20_TABLE_GUID;
-
     for (UINTN i = 0; i < system->NumberOfTableEntries; i++)
         if (memcmp(&system->ConfigurationTable[i].VendorGuid, &guid, sizeof(guid)) == 0)
             return system->ConfigurationTable[i].VendorTable;
     return NULL;
+}
+
+/* ACPI 6.5, section 5.2.5.2: the newer RSDP if there is one, or else that of ACPI 1.0. */
+void firmware_find_tables(const struct firmware *firmware)
+{
+    const void *rsdp = find_table(firmware->system, (EFI_GUID)ACPI_20_TABLE_GUID);
+
+    acpi_init(rsdp ? rsdp : find_table(firmware->system, (EFI_GUID)ACPI_TABLE_GUID));
 }
 
 static uint32_t own_apic_id(void)
@@ -68,7 +74,6 @@ void firmware_find_cores(const struct firmware *firmware, struct machine *machin
     uint32_t ids[MAX_CORES];
     unsigned count;
 
-    acpi_init(find_rsdp(firmware->system));
     count = acpi_list_cores(ids, MAX_CORES);
     if (!count)
         count = mp_list_cores(firmware, ids);

@@ -23,13 +23,17 @@ static void name_add_folder(struct name *name, const EFI_DEVICE_PATH *node)
 {
     for (; node && !IsDevicePathEnd(node); node = NextDevicePathNode(node)) {
         const CHAR16 *unit = ((const FILEPATH_DEVICE_PATH *)node)->PathName;
+        const CHAR16 *end = (const CHAR16 *)NextDevicePathNode(node);
 
         if (DevicePathType(node) != MEDIA_DEVICE_PATH ||
-            DevicePathSubType(node) != MEDIA_FILEPATH_DP)
+            DevicePathSubType(node) != MEDIA_FILEPATH_DP || unit >= end)
             continue;
         if (*unit != '\\' && !(name->length && name->units[name->length - 1] == '\\'))
             name_add(name, '\\');
-        while (*unit)
+        /* UEFI 2.10, section 10.3.5.4: where two nodes both have a separator, one goes. */
+        else if (*unit == '\\' && name->length && name->units[name->length - 1] == '\\')
+            unit++;
+        while (unit < end && *unit)
             name_add(name, *unit++);
     }
     while (name->length && name->units[name->length - 1] != '\\')
@@ -48,7 +52,7 @@ static void name_add_path(struct name *name, const char *path)
     name->units[name->length] = 0;
 }
 
-static EFI_FILE *file_open(const struct firmware *firmware, const char *path)
+static EFI_FILE *file_open(const struct firmware *firmware, const char *path, struct text *error)
 {
     EFI_GUID image_guid = LOADED_IMAGE_PROTOCOL, volume_guid = SIMPLE_FILE_SYSTEM_PROTOCOL;
     EFI_SIMPLE_FILE_SYSTEM_PROTOCOL *volume;
@@ -59,12 +63,18 @@ static EFI_FILE *file_open(const struct firmware *firmware, const char *path)
 
     if (firmware->services->HandleProtocol(firmware->image, &image_guid, (void **)&image) ||
         firmware->services->HandleProtocol(image->DeviceHandle, &volume_guid, (void **)&volume) ||
-        volume->OpenVolume(volume, &root))
+        volume->OpenVolume(volume, &root)) {
+        text_fail(error, "tally.efi was not started from a file system, as in a network boot");
         return NULL;
+    }
     name_add_folder(&name, image->FilePath);
     name_add_path(&name, path);
     status = root->Open(root, &file, name.units, EFI_FILE_MODE_READ, 0);
     root->Close(root);
+    if (status == EFI_NOT_FOUND)
+        text_fail(error, "no such file beside tally.efi");
+    else if (status)
+        text_fail(error, "the firmware could not open it (status 0x%lx)", status);
     return status ? NULL : file;
 }
 
@@ -95,11 +105,11 @@ static bool file_read(const struct firmware *firmware, EFI_FILE *file, uint64_t 
 bool firmware_read_file(const struct firmware *firmware, const char *path, uint64_t size_limit,
                         struct blob *blob, struct text *error)
 {
-    EFI_FILE *file = file_open(firmware, path);
+    EFI_FILE *file = file_open(firmware, path, error);
     bool done;
 
     if (!file)
-        return text_fail(error, "no such file beside tally.efi");
+        return false;
     done = file_read(firmware, file, size_limit, blob, error);
     file->Close(file);
     return done;

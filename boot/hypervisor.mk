@@ -9,6 +9,10 @@ HV_CFLAGS := $(COMMON_CFLAGS) -O2 -ffreestanding -fpie -mgeneral-regs-only -mno-
 	-fno-omit-frame-pointer -momit-leaf-frame-pointer --param=min-pagesize=0
 EFI_CFLAGS := -isystem /usr/include/efi -isystem /usr/include/efi/x86_64 -fshort-wchar \
 	-DGNU_EFI_USE_MS_ABI
+EFI_LDFLAGS := -nostdlib -static-pie -T boot/tally.lds /usr/lib/crt0-efi-x86_64.o \
+	-Wl,-z,noexecstack,-z,text,-z,nocombreloc,--build-id=none,--no-warn-rwx-segments
+EFI_OBJCOPY := objcopy -j .text -j .rodata -j .data -j .dynamic -j .rela -j .reloc -j .sbat \
+	--strip-all --target efi-app-x86_64
 
 $(BUILD)/hv/boot/%.c.o: HV_CFLAGS += $(EFI_CFLAGS)
 $(BUILD)/hv/%.c.o: %.c | $(PACKAGES)
@@ -31,10 +35,13 @@ $(BUILD)/hv/%.asm.o: %.asm $(BUILD)/hv/offsets.inc $(wildcard arch/x86/*.inc)
 	nasm -f elf64 -g -Werror -I$(BUILD)/hv -Iarch/x86 $< -o $@
 
 $(BUILD)/tally.so: $(HV_OBJECTS) boot/tally.lds
-	$(CC) $(HV_CFLAGS) -flto -flto-partition=one -nostdlib -static-pie -T boot/tally.lds \
-		-Wl,-z,noexecstack,-z,text,-z,nocombreloc,--build-id=none,--no-warn-rwx-segments \
-		/usr/lib/crt0-efi-x86_64.o $(HV_OBJECTS) -L/usr/lib -lgnuefi -o $@
+	$(CC) $(HV_CFLAGS) -flto -flto-partition=one $(EFI_LDFLAGS) $(HV_OBJECTS) -L/usr/lib -lgnuefi -o $@
+
+# objcopy cannot set NX_COMPAT, which is bit 0 of this byte after the PE signature.
+PE_OFFSET_AT := 60
+NX_COMPAT_AT := 95
 
 $(BUILD)/tally.efi: $(BUILD)/tally.so
-	objcopy -j .text -j .rodata -j .data -j .dynamic -j .rela -j .reloc \
-		--target efi-app-x86_64 $< $@
+	$(EFI_OBJCOPY) $< $@
+	printf '\001' | dd of=$@ bs=1 conv=notrunc status=none \
+		seek=$$(($$(od -An -tu4 -j$(PE_OFFSET_AT) -N4 $@) + $(NX_COMPAT_AT)))

@@ -1,30 +1,33 @@
 /* UEFI's way in: reads and checks everything while the firmware can still show a message. */
 #include "boot/firmware.h"
 
-#include "arch/x86/backend.h"
-#include "arch/x86/bringup.h"
 #include "arch/x86/guest/loader.h"
 #include "core/control/start.h"
 #include "core/lib/string.h"
 #include "core/panic.h"
+#include "drivers/pci.h"
 #include "drivers/uart.h"
 
-#define CONFIG_NAME  "tally.conf"
-#define DEFAULT_BAUD 115200
-#define LOW_RAM_LAST 0x9ffff
+#define CONFIG_NAME   "tally.conf"
+#define IDLE_STALL_US 1000000
 
 EFI_STATUS efi_main(EFI_HANDLE image, EFI_SYSTEM_TABLE *system);
 
 static struct machine machine;
 
-static void screen_print(const struct firmware *firmware, const char *chars)
+/* With no keyboard to wait for, the message stays for ever. */
+static void await_key(const struct firmware *firmware)
 {
-    SIMPLE_TEXT_OUTPUT_INTERFACE *screen = firmware->system->ConOut;
-    CHAR16 units[TEXT_CAPACITY] = {0};
+    SIMPLE_INPUT_INTERFACE *keyboard = firmware->system->ConIn;
+    EFI_INPUT_KEY key;
+    UINTN which;
 
-    for (size_t i = 0; chars[i] && i < TEXT_CAPACITY - 1; i++)
-        units[i] = (uint8_t)chars[i];
-    screen->OutputString(screen, units);
+    /* A key that was pressed for the boot menu must not count. */
+    if (keyboard)
+        keyboard->Reset(keyboard, FALSE);
+    while (!keyboard || firmware->services->WaitForEvent(1, &keyboard->WaitForKey, &which) ||
+           keyboard->ReadKeyStroke(keyboard, &key))
+        firmware->services->Stall(IDLE_STALL_US);
 }
 
 /* Says why we cannot go on, and keeps it on the screen until someone has read it. */
@@ -32,16 +35,15 @@ static EFI_STATUS refuse(const struct firmware *firmware, const char *kind,
                          const struct text *cause)
 {
     struct text line = {0};
-    UINTN which;
 
-    if (!uart_port())
-        uart_open(0, DEFAULT_BAUD);
+    if (!uart_place()->address)
+        firmware_open_any_serial(firmware);
     text_add(&line, "\r\ntally: %s: %s", kind, cause->chars);
     uart_send_now(line.chars, line.length);
     uart_send_now("\r\n", 2);
-    screen_print(firmware, line.chars);
-    screen_print(firmware, "\r\nPress a key to return to the firmware.\r\n");
-    firmware->services->WaitForEvent(1, &firmware->system->ConIn->WaitForKey, &which);
+    firmware_print(firmware, line.chars);
+    firmware_print(firmware, "Press a key to return to the firmware.");
+    await_key(firmware);
     return EFI_LOAD_ERROR;
 }
 
@@ -127,19 +129,23 @@ static bool read_vms(const struct firmware *firmware, struct text *error)
     return true;
 }
 
-static bool check_machine(const struct firmware *firmware, struct text *error)
+static bool check_output(struct text *error)
 {
-    EFI_PHYSICAL_ADDRESS trampoline = LOW_RAM_LAST;
+    return uart_place()->address || machine.framebuffer.address ||
+           text_fail(error, "there is neither a serial port nor a framebuffer to report on: turn "
+                            "on a serial port in the firmware's settings, or attach a display");
+}
 
-    if (!backend_choose(error))
-        return false;
-    if (!firmware_measure_clock(firmware, &machine))
-        return text_fail(error, "the TSC does not keep time with the firmware's timer");
-    if (firmware->services->AllocatePages(AllocateMaxAddress, EfiLoaderData, TRAMPOLINE_PAGES,
-                                          &trampoline))
-        return text_fail(error, "the firmware has left no memory below 640 KiB to start cores in");
-    machine.trampoline = trampoline;
-    return true;
+/* The firmware's text goes, and the preflight's findings come back in our own. */
+static void take_screen(void)
+{
+    firmware_clear_screen();
+    screen_open(&machine.framebuffer);
+    for (unsigned i = 0; i < machine.finding_count; i++) {
+        screen_write(machine.findings[i].chars, machine.findings[i].length);
+        screen_write("\r\n", 2);
+    }
+    screen_draw_all();
 }
 
 __attribute__((used)) EFI_STATUS efi_main(EFI_HANDLE image, EFI_SYSTEM_TABLE *system)
@@ -148,16 +154,21 @@ __attribute__((used)) EFI_STATUS efi_main(EFI_HANDLE image, EFI_SYSTEM_TABLE *sy
     struct text error = {0};
 
     firmware.services->SetWatchdogTimer(0, 0, 0, NULL);
-    if (!read_config(&firmware, &error))
+    firmware_print(&firmware, "\r\nTallyvisor preflight");
+    firmware_find_tables(&firmware);
+    pci_scan();
+    if (!read_config(&firmware, &error) || !firmware_open_serial(&firmware, &machine, &error))
         return refuse(&firmware, "error", &error);
-    if (!uart_open(machine.config.serial_port, machine.config.baud))
-        screen_print(&firmware, "tally: no serial port answers, so there will be no output\r\n");
-    if (!check_machine(&firmware, &error))
+    firmware_find_screen(&firmware, &machine);
+    if (!preflight_run(&firmware, &machine, &error) || !check_output(&error))
         return refuse(&firmware, "fatal", &error);
-    firmware_find_cores(&firmware, &machine);
     if (!read_vms(&firmware, &error))
         return refuse(&firmware, "error", &error);
+    if (!firmware_reserve_memory(&firmware, &machine, &error))
+        return refuse(&firmware, "fatal", &error);
+    take_screen();
     if (!firmware_leave(&firmware, &machine))
         give_up("fatal", "the firmware refuses to hand over the machine (ExitBootServices)");
+    firmware_take_devices();
     hypervisor_start(&machine);
 }

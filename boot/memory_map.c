@@ -1,10 +1,26 @@
 #include "boot/firmware.h"
 
+#include "arch/x86/bringup.h"
+#include "arch/x86/host_map.h"
+#include "arch/x86/instructions.h"
+#include "arch/x86/mtrr.h"
+#include "arch/x86/registers.h"
+#include "core/lib/string.h"
 #include "drivers/acpi.h"
 
 /* Room for the map to grow in, since we may not allocate once we have tried to leave. */
 #define SPARE_DESCRIPTORS 64
 #define LEAVE_TRIES       4
+
+#define LOW_RAM_LAST 0x9ffff
+
+/* For the first core and the page tables: enough for a terabyte in 2 MiB pages. */
+#define FIRST_RAM_BYTES (8 * MIB)
+
+/* UEFI 2.8: memory that is set aside for some purpose, such as a GPU's or a CXL card's. */
+#define MEMORY_SPECIFIC_PURPOSE BIT(18)
+
+#define LEVEL_SHIFT 9
 
 struct map {
     uint8_t *bytes;
@@ -47,34 +63,140 @@ static bool descriptor_use(const EFI_MEMORY_DESCRIPTOR *descriptor, enum ram_use
     default:
         return false;
     }
-    return descriptor->Attribute & EFI_MEMORY_WB && !(descriptor->Attribute & EFI_MEMORY_RUNTIME);
+    return descriptor->Attribute & EFI_MEMORY_WB &&
+           !(descriptor->Attribute & (EFI_MEMORY_RUNTIME | MEMORY_SPECIFIC_PURPOSE));
 }
 
-static void insert_range(struct machine *machine, struct ram_range added)
-{
-    unsigned at = machine->ram_count++;
+#define for_each_descriptor(each, map)                                                             \
+    for (const EFI_MEMORY_DESCRIPTOR *(each) = (const void *)(map)->bytes;                         \
+         (const uint8_t *)(each) + (map)->stride <= (map)->bytes + (map)->size;                    \
+         (each) = NextMemoryDescriptor(each, (map)->stride))
 
-    for (; at && machine->ram[at - 1].range.start > added.range.start; at--)
-        machine->ram[at] = machine->ram[at - 1];
-    machine->ram[at] = added;
+static hpa_t descriptor_end(const EFI_MEMORY_DESCRIPTOR *descriptor)
+{
+    return descriptor->PhysicalStart + descriptor->NumberOfPages * PAGE_BYTES;
 }
 
-static void map_list(const struct map *map, struct machine *machine)
+bool firmware_is_ram(const struct firmware *firmware, hpa_t address)
 {
-    machine->ram_count = 0;
-    for (UINTN at = 0; at < map->size; at += map->stride) {
-        const EFI_MEMORY_DESCRIPTOR *descriptor = (const void *)(map->bytes + at);
-        hpa_t start = GREATER(descriptor->PhysicalStart, MIB);
-        hpa_t end = descriptor->PhysicalStart + descriptor->NumberOfPages * PAGE_BYTES;
-        struct ram_range part;
+    bool found = false;
+    enum ram_use use;
+    struct map map;
 
-        if (!descriptor_use(descriptor, &part.use))
-            continue;
-        for (; start < end && machine->ram_count < MAX_RAM_RANGES; start = part.range.end) {
-            part.range = acpi_memory_node(start, end);
-            insert_range(machine, part);
+    if (!map_allocate(firmware, &map))
+        return false;
+    if (map_read(firmware, &map))
+        for_each_descriptor (descriptor, &map)
+            found |= descriptor_use(descriptor, &use) && descriptor->PhysicalStart <= address &&
+                     address < descriptor_end(descriptor);
+    firmware->services->FreePool(map.bytes);
+    return found;
+}
+
+/* UEFI promises to map RAM alone, so a device may lie beyond the firmware's page tables. */
+bool firmware_maps(hpa_t address)
+{
+    unsigned levels = cr4_read() & CR4_LA57 ? 5 : 4;
+    uint64_t entry = (cr3_read() & PTE_ADDRESS) | PTE_PRESENT;
+
+    if (address >= HOST_IDENTITY_END)
+        return false;
+    while (levels-- && entry & PTE_PRESENT && !(entry & PTE_LARGE)) {
+        uint64_t index = address / PAGE_BYTES >> levels * LEVEL_SHIFT & (BIT(LEVEL_SHIFT) - 1);
+
+        entry = ((const uint64_t *)(entry & PTE_ADDRESS))[index];
+    }
+    return entry & PTE_PRESENT;
+}
+
+bool firmware_reserve_memory(const struct firmware *firmware, struct machine *machine,
+                             struct text *error)
+{
+    EFI_PHYSICAL_ADDRESS trampoline = LOW_RAM_LAST, first;
+    uint64_t size = FIRST_RAM_BYTES;
+
+    if (firmware->services->AllocatePages(AllocateMaxAddress, EfiLoaderData, TRAMPOLINE_PAGES,
+                                          &trampoline))
+        return text_fail(error, "the firmware has left no memory below 640 KiB to start cores in");
+    machine->trampoline = trampoline;
+    for (; size >= MIB; size /= 2) {
+        if (!firmware->services->AllocatePages(AllocateAnyPages, EfiLoaderData, size / PAGE_BYTES,
+                                               &first)) {
+            machine->first_ram = acpi_memory_node(first, first + size);
+            return true;
         }
     }
+    return text_fail(error, "the machine has too little memory for the hypervisor itself");
+}
+
+static bool range_continues(const struct ram_range *first, const struct ram_range *second)
+{
+    return first->use == second->use && first->range.node == second->range.node &&
+           first->range.end == second->range.start;
+}
+
+/* The firmware's map need not be in order. */
+static void insert_range(struct machine *machine, struct ram_range added)
+{
+    unsigned at = machine->ram_count;
+
+    while (at && machine->ram[at - 1].range.start > added.range.start)
+        at--;
+    if (at && range_continues(&machine->ram[at - 1], &added)) {
+        machine->ram[at - 1].range.end = added.range.end;
+    } else if (machine->ram_count == MAX_RAM_RANGES) {
+        machine->unreachable_bytes += added.range.end - added.range.start;
+    } else {
+        memmove(&machine->ram[at + 1], &machine->ram[at],
+                (machine->ram_count++ - at) * sizeof(added));
+        machine->ram[at] = added;
+    }
+}
+
+/* Guests' RAM is write-back whatever the MTRRs say, so it must be so for the host as well. */
+static void add_ram(struct machine *machine, const struct mtrrs *mtrrs, enum ram_use use,
+                    hpa_t start, hpa_t end)
+{
+    for (struct ram_range part = {.use = use}; start < end; start = part.range.end) {
+        bool write_back;
+
+        part.range = acpi_memory_node(start, mtrrs_same_until(mtrrs, start, end, &write_back));
+        if (write_back || use == RAM_OURS)
+            insert_range(machine, part);
+        else
+            machine->uncached_bytes += part.range.end - start;
+    }
+}
+
+/* Some firmware puts the framebuffer in memory that it lists as ours to take. */
+static void add_descriptor(struct machine *machine, const struct mtrrs *mtrrs, enum ram_use use,
+                           const EFI_MEMORY_DESCRIPTOR *descriptor)
+{
+    const struct framebuffer *frame = &machine->framebuffer;
+    hpa_t hole = ALIGN_DOWN(frame->address, PAGE_BYTES);
+    hpa_t hole_end = ALIGN_UP(frame->address + framebuffer_bytes(frame), PAGE_BYTES);
+    hpa_t start = GREATER(descriptor->PhysicalStart, MIB), end = descriptor_end(descriptor);
+
+    if (end > HOST_IDENTITY_END) {
+        machine->unreachable_bytes += end - GREATER(start, HOST_IDENTITY_END);
+        end = HOST_IDENTITY_END;
+    }
+    add_ram(machine, mtrrs, use, start, LESSER(end, hole));
+    add_ram(machine, mtrrs, use, GREATER(start, hole_end), end);
+}
+
+/* What we are using comes first, in case the list fills up. */
+static void map_list(const struct map *map, struct machine *machine)
+{
+    static const enum ram_use order[] = {RAM_OURS, RAM_FIRMWARE, RAM_FREE};
+    static struct mtrrs mtrrs;
+    enum ram_use use;
+
+    mtrrs_read(&mtrrs);
+    for (size_t i = 0; i < ARRAY_SIZE(order); i++)
+        for_each_descriptor (descriptor, map)
+            if (descriptor_use(descriptor, &use) && use == order[i])
+                add_descriptor(machine, &mtrrs, use, descriptor);
 }
 
 bool firmware_leave(const struct firmware *firmware, struct machine *machine)

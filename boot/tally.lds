@@ -28,6 +28,8 @@ SECTIONS
     . = ALIGN(4096);
     .rela : { *(.rela.*) }
     . = ALIGN(4096);
+    .sbat : { KEEP(*(.sbat)) }
+    . = ALIGN(4096);
     image_end = .;
     /DISCARD/ : { *(.eh_frame .note.*) }
 }

@@ -31,20 +31,26 @@ static bool any_vm_has_telemetry(const struct core *core)
     return false;
 }
 
-void measure_replan(struct core *core)
+void measure_apply(struct core *core, const struct plan *plan)
 {
     struct meter *meter = &core->pmu.meter;
+
+    pmu_apply(&core->pmu, plan);
+    memcpy(core->first_reading.events, meter->last.events, sizeof(meter->last.events));
+    if (core->probe && plan->metered_count) {
+        probe_calibrate(core);
+        nmi_calibrate(core);
+    }
+}
+
+void measure_replan(struct core *core)
+{
     struct plan plan;
 
     core->rotate_at = arbiter_plan(&core->pmu.arbiter, &plan) ? clock_after_us(TURN_US)
                       : core->pmu.arbiter.report_is_rotating  ? clock_after_us(REPORT_TURN_US)
                                                               : NEVER;
-    pmu_apply(&core->pmu, &plan);
-    memcpy(core->first_reading.events, meter->last.events, sizeof(meter->last.events));
-    if (core->probe && plan.metered_count) {
-        probe_calibrate(core);
-        nmi_calibrate(core);
-    }
+    measure_apply(core, &plan);
 }
 
 void measure_choose_observers(struct core *core)
@@ -162,6 +168,7 @@ void measure_publish(void *argument)
             vcpu->vm->config->telemetry ? measure_why_unavailable(core, event) : "telemetry is off";
         report->meaning[event] = event_meaning(&core->cpu, core->place.has_sibling, event);
     }
+    report->influences = influences_since(&report->at_start, clock_khz());
     report->uneven_overhead = core->pmu.has_uneven_overhead;
     report->core_type = core_type_name(core->cpu.type);
     report_scale(report);
@@ -174,6 +181,7 @@ static void vcpu_clear_totals(struct vcpu *vcpu)
     memset(&vcpu->totals, 0, sizeof(vcpu->totals));
     memset(report->ucpi, 0, sizeof(report->ucpi));
     memset(report->umpl, 0, sizeof(report->umpl));
+    report->at_start = influences_read();
 }
 
 void measure_reset_vcpu(void *argument)

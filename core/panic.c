@@ -3,6 +3,7 @@
 #include "arch/x86/host_map.h"
 #include "arch/x86/instructions.h"
 #include "core/core.h"
+#include "drivers/screen.h"
 #include "drivers/uart.h"
 
 #define MAX_FRAMES 24
@@ -18,6 +19,9 @@ static void send_line(const struct text *line)
 {
     uart_send_now(line->chars, line->length);
     uart_send_now("\r\n", 2);
+    screen_write(line->chars, line->length);
+    screen_write("\r\n", 2);
+    screen_draw_all();
 }
 
 /* Only the first core to come here speaks. */

@@ -12,7 +12,32 @@ struct PACKED rsdp {
 struct PACKED table {
     char signature[4];
     uint32_t length;
-    uint8_t rest[28];
+    uint8_t revision, rest[27];
+};
+
+/* From Microsoft's "Serial Port Console Redirection Table". */
+struct PACKED spcr {
+    struct table header;
+    uint8_t interface, reserved[3];
+    uint8_t space, bit_width, bit_offset, access_size;
+    uint64_t address;
+    uint8_t interrupts[6], baud_code, line_and_pci[17];
+    uint32_t clock_hz;   /* from revision 3 */
+    uint32_t exact_baud; /* from revision 4 */
+};
+
+enum {
+    SPCR_16550 = 0,
+    SPCR_16450 = 1,
+    SPCR_16550_BY_ADDRESS = 0x12
+};
+enum {
+    SPACE_MEMORY = 0,
+    SPACE_PORTS = 1
+};
+enum {
+    ACCESS_16_BITS = 2,
+    ACCESS_32_BITS = 3
 };
 
 /* The entries of the MADT and the SRAT (ACPI 6.5, sections 5.2.12 and 5.2.16). */
@@ -56,12 +81,13 @@ enum {
 
 #define MADT_ENTRIES_AT 44
 #define SRAT_ENTRIES_AT 48
+#define MCFG_ENTRIES_AT 44
 #define ENTRY_ENABLED   1
 #define ENTRY_HEADER    2
 #define XAPIC_NO_ID     0xff
 #define X2APIC_NO_ID    UINT32_MAX
 
-static const struct table *madt, *srat;
+static const struct table *madt, *srat, *spcr_table, *mcfg;
 
 static const struct table *table_find(const struct rsdp *rsdp, const char *signature)
 {
@@ -83,7 +109,13 @@ void acpi_init(const void *rsdp)
 {
     madt = rsdp ? table_find(rsdp, "APIC") : NULL;
     srat = rsdp ? table_find(rsdp, "SRAT") : NULL;
+    spcr_table = rsdp ? table_find(rsdp, "SPCR") : NULL;
+    mcfg = rsdp ? table_find(rsdp, "MCFG") : NULL;
 }
+
+/* Whether it is of that type, and long enough for the fields that we read. */
+#define ENTRY_IS(entry, its_type, member)                                                          \
+    ((entry)->type == (its_type) && (entry)->length >= ENTRY_HEADER + sizeof((entry)->member))
 
 /* The entry at offset `*at`, which moves on to the next; NULL at the end. */
 static const struct entry *entry_next(const struct table *table, size_t *at)
@@ -99,10 +131,10 @@ static const struct entry *entry_next(const struct table *table, size_t *at)
 
 static uint32_t entry_apic_id(const struct entry *entry, uint32_t lowest_x2apic_id)
 {
-    if (entry->type == MADT_APIC && entry->apic.flags & ENTRY_ENABLED &&
+    if (ENTRY_IS(entry, MADT_APIC, apic) && entry->apic.flags & ENTRY_ENABLED &&
         entry->apic.id != XAPIC_NO_ID)
         return entry->apic.id;
-    if (entry->type == MADT_X2APIC && entry->x2apic.flags & ENTRY_ENABLED &&
+    if (ENTRY_IS(entry, MADT_X2APIC, x2apic) && entry->x2apic.flags & ENTRY_ENABLED &&
         entry->x2apic.id >= lowest_x2apic_id)
         return entry->x2apic.id;
     return X2APIC_NO_ID;
@@ -130,16 +162,22 @@ unsigned acpi_list_cores(uint32_t *apic_ids, unsigned capacity)
     return count;
 }
 
+/* In the first revision a domain has eight bits, and the reserved ones may hold anything. */
+static unsigned node_of(uint32_t domain)
+{
+    return srat->revision == 1 ? FIELD(domain, 7, 0) : domain;
+}
+
 unsigned acpi_core_node(uint32_t apic_id)
 {
     const struct entry *entry;
 
     for (size_t at = SRAT_ENTRIES_AT; (entry = entry_next(srat, &at));) {
-        if (entry->type == SRAT_APIC && entry->apic_node.flags & ENTRY_ENABLED &&
+        if (ENTRY_IS(entry, SRAT_APIC, apic_node) && entry->apic_node.flags & ENTRY_ENABLED &&
             entry->apic_node.id == apic_id)
-            return (entry->apic_node.sapic_and_domain_high & BITS(31, 8)) |
-                   entry->apic_node.domain_low;
-        if (entry->type == SRAT_X2APIC && entry->x2apic_node.flags & ENTRY_ENABLED &&
+            return node_of((entry->apic_node.sapic_and_domain_high & BITS(31, 8)) |
+                           entry->apic_node.domain_low);
+        if (ENTRY_IS(entry, SRAT_X2APIC, x2apic_node) && entry->x2apic_node.flags & ENTRY_ENABLED &&
             entry->x2apic_node.id == apic_id)
             return entry->x2apic_node.domain;
     }
@@ -154,7 +192,8 @@ struct memory_range acpi_memory_node(hpa_t start, hpa_t end)
     for (size_t at = SRAT_ENTRIES_AT; (entry = entry_next(srat, &at));) {
         hpa_t first, limit;
 
-        if (entry->type != SRAT_MEMORY || !(entry->memory_node.flags & ENTRY_ENABLED))
+        if (!ENTRY_IS(entry, SRAT_MEMORY, memory_node) ||
+            !(entry->memory_node.flags & ENTRY_ENABLED))
             continue;
         first = ALIGN_UP(entry->memory_node.base, PAGE_BYTES);
         limit = ALIGN_UP(entry->memory_node.base + entry->memory_node.size, PAGE_BYTES);
@@ -162,8 +201,47 @@ struct memory_range acpi_memory_node(hpa_t start, hpa_t end)
             range.end = LESSER(range.end, first);
         } else if (limit > start) {
             range.end = LESSER(range.end, limit);
-            range.node = entry->memory_node.domain;
+            range.node = node_of(entry->memory_node.domain);
         }
     }
     return range;
+}
+
+/* A size that makes no sense is taken for 8 bits. */
+static uint8_t spcr_width(const struct spcr *spcr)
+{
+    if (spcr->space == SPACE_PORTS)
+        return 0;
+    return spcr->access_size == ACCESS_32_BITS ? 4 : spcr->access_size == ACCESS_16_BITS ? 2 : 1;
+}
+
+bool acpi_serial_console(struct config_serial *place, uint32_t *baud)
+{
+    static const uint32_t rates[] = {[3] = 9600, [4] = 19200, [6] = 57600, [7] = 115200};
+    struct spcr spcr = {0};
+
+    if (spcr_table)
+        memcpy(&spcr, spcr_table, LESSER(spcr_table->length, sizeof(spcr)));
+    /* With redirection off, firmware leaves the table in place with an address of 0. */
+    if (!spcr.address || spcr.space > SPACE_PORTS ||
+        (spcr.space == SPACE_PORTS && spcr.address > UINT16_MAX) ||
+        (spcr.interface > SPCR_16450 && spcr.interface != SPCR_16550_BY_ADDRESS))
+        return false;
+    *place = (struct config_serial){.address = spcr.address,
+                                    .clock_hz = spcr.header.revision >= 3 ? spcr.clock_hz : 0,
+                                    .width = spcr_width(&spcr)};
+    *baud = spcr.baud_code < ARRAY_SIZE(rates) ? rates[spcr.baud_code] : 0;
+    if (spcr.header.revision >= 4 && spcr.exact_baud)
+        *baud = spcr.exact_baud;
+    return true;
+}
+
+bool acpi_pci_window(unsigned index, struct acpi_pci_window *window)
+{
+    size_t at = MCFG_ENTRIES_AT + index * sizeof(*window);
+
+    if (!mcfg || at + sizeof(*window) > mcfg->length)
+        return false;
+    memcpy(window, (const uint8_t *)mcfg + at, sizeof(*window));
+    return true;
 }

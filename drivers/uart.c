@@ -25,82 +25,127 @@ enum uart_register {
 #define STATUS_OVERRUN   0x02
 #define STATUS_FIFO_FREE 0x20
 #define STATUS_IDLE      0x40
+#define STATUS_ABSENT    0xff
 
-#define BASE_BAUD     115200
-#define FIFO_BYTES    16
-#define BITS_PER_BYTE 10
-#define US_PER_SECOND 1000000UL
+#define USUAL_HZ       1843200
+#define CLOCKS_PER_BIT 16
+#define FIFO_BYTES     16
+#define BITS_PER_BYTE  10
+#define US_PER_SECOND  1000000UL
+
+/* A receiver copes with a rate that is off by this part. */
+#define RATE_TOLERANCE 25
 
 /* A port read takes about a microsecond, so this is far longer than any FIFO takes to drain. */
 #define MAX_STATUS_READS 2000000
 
-static uint16_t base;
+static struct config_serial opened;
 static unsigned fifo_bytes = FIFO_BYTES;
-static uint64_t fifo_us = US_PER_SECOND;
+static uint64_t fifo_us = US_PER_SECOND * FIFO_BYTES * BITS_PER_BYTE / DEFAULT_BAUD;
 static uint64_t overruns;
 
-static bool uart_answers(uint16_t port)
+static uint8_t register_read(const struct config_serial *place, enum uart_register number)
+{
+    switch (place->width) {
+    case 0:
+        return port_read((uint16_t)(place->address + number));
+    case sizeof(uint8_t):
+        return ((volatile uint8_t *)place->address)[number];
+    case sizeof(uint16_t):
+        return (uint8_t)((volatile uint16_t *)place->address)[number];
+    default:
+        return (uint8_t)((volatile uint32_t *)place->address)[number];
+    }
+}
+
+static void register_write(const struct config_serial *place, enum uart_register number,
+                           uint8_t value)
+{
+    if (!place->width)
+        port_write((uint16_t)(place->address + number), value);
+    else if (place->width == sizeof(uint8_t))
+        ((volatile uint8_t *)place->address)[number] = value;
+    else if (place->width == sizeof(uint16_t))
+        ((volatile uint16_t *)place->address)[number] = value;
+    else
+        ((volatile uint32_t *)place->address)[number] = value;
+}
+
+bool uart_answers(const struct config_serial *place)
 {
     static const uint8_t patterns[] = {0x5a, 0xa5};
 
     for (size_t i = 0; i < ARRAY_SIZE(patterns); i++) {
-        port_write(port + SCRATCH, patterns[i]);
-        if (port_read(port + SCRATCH) != patterns[i])
+        register_write(place, SCRATCH, patterns[i]);
+        if (register_read(place, SCRATCH) != patterns[i])
             return false;
     }
     return true;
 }
 
-static uint16_t uart_find(void)
-{
-    static const uint16_t ports[] = {0x3f8, 0x2f8, 0x3e8, 0x2e8};
-
-    for (size_t i = 0; i < ARRAY_SIZE(ports); i++)
-        if (uart_answers(ports[i]))
-            return ports[i];
-    return 0;
-}
-
 /* Reading the status clears the overrun bit, so every read counts it. */
 static uint8_t uart_status(void)
 {
-    uint8_t status = base ? port_read(base + LINE_STATUS) : STATUS_FIFO_FREE | STATUS_IDLE;
+    uint8_t status = opened.address ? register_read(&opened, LINE_STATUS) : STATUS_ABSENT;
 
+    /* A card that has gone reads as all ones, which is not an endless stream of input. */
+    if (status == STATUS_ABSENT)
+        return STATUS_FIFO_FREE | STATUS_IDLE;
     overruns += (status & STATUS_OVERRUN) != 0;
     return status;
 }
 
-static void uart_await(uint8_t status)
+static bool uart_await(uint8_t status)
 {
-    for (unsigned i = 0; i < MAX_STATUS_READS && !(uart_status() & status); i++)
+    for (unsigned i = 0; i < MAX_STATUS_READS; i++) {
+        if (uart_status() & status)
+            return true;
         spin_pause();
+    }
+    return false;
 }
 
-bool uart_open(uint16_t port, uint32_t baud)
+/* 0 if none comes near enough. */
+static uint32_t divisor_for(uint32_t clock_hz, uint32_t baud)
 {
-    uint32_t divisor = GREATER(BASE_BAUD / baud, 1);
+    uint64_t step = (uint64_t)baud * CLOCKS_PER_BIT, divisor = (clock_hz + step / 2) / step;
+    uint64_t error = GREATER(divisor * step, clock_hz) - LESSER(divisor * step, clock_hz);
 
-    base = !port ? uart_find() : uart_answers(port) ? port : 0;
-    if (!base)
+    return divisor <= UINT16_MAX && error <= clock_hz / RATE_TOLERANCE ? (uint32_t)divisor : 0;
+}
+
+static void set_divisor(uint32_t divisor)
+{
+    register_write(&opened, LINE_CONTROL, LINE_DIVISOR);
+    register_write(&opened, DIVISOR_LOW, (uint8_t)divisor);
+    register_write(&opened, DIVISOR_HIGH, (uint8_t)(divisor >> 8));
+}
+
+bool uart_open(const struct config_serial *place, uint32_t baud)
+{
+    uint32_t divisor = baud ? divisor_for(place->clock_hz ?: USUAL_HZ, baud) : 0;
+
+    if (baud && !divisor)
         return false;
+    opened = *place;
     uart_await(STATUS_IDLE);
-    port_write(base + LINE_CONTROL, LINE_DIVISOR);
-    port_write(base + DIVISOR_LOW, (uint8_t)divisor);
-    port_write(base + DIVISOR_HIGH, (uint8_t)(divisor >> 8));
-    port_write(base + LINE_CONTROL, LINE_8N1);
-    port_write(base + INTERRUPT_ENABLE, 0);
+    if (divisor)
+        set_divisor(divisor);
+    register_write(&opened, LINE_CONTROL, LINE_8N1);
+    register_write(&opened, INTERRUPT_ENABLE, 0);
     /* A UART that holds the sender back does so at the trigger level, so that is set high. */
-    port_write(base + FIFO_CONTROL, FIFO_ENABLE | FIFO_TRIGGER_14);
-    port_write(base + MODEM_CONTROL, MODEM_DTR_RTS);
-    fifo_bytes =
-        (port_read(base + INTERRUPT_ID) & ID_FIFO_ENABLED) == ID_FIFO_ENABLED ? FIFO_BYTES : 1;
-    fifo_us = US_PER_SECOND * fifo_bytes * BITS_PER_BYTE * divisor / BASE_BAUD + 1;
+    register_write(&opened, FIFO_CONTROL, FIFO_ENABLE | FIFO_TRIGGER_14);
+    register_write(&opened, MODEM_CONTROL, MODEM_DTR_RTS);
+    fifo_bytes = (register_read(&opened, INTERRUPT_ID) & ID_FIFO_ENABLED) == ID_FIFO_ENABLED
+                     ? FIFO_BYTES
+                     : 1;
+    fifo_us = US_PER_SECOND * fifo_bytes * BITS_PER_BYTE / (baud ?: DEFAULT_BAUD) + 1;
     return true;
 }
 
-uint16_t uart_port(void)
+const struct config_serial *uart_place(void)
 {
-    return base;
+    return &opened;
 }
 
 unsigned uart_room(void)
@@ -110,13 +155,13 @@ unsigned uart_room(void)
 
 void uart_send(uint8_t byte)
 {
-    if (base)
-        port_write(base + DATA, byte);
+    if (opened.address)
+        register_write(&opened, DATA, byte);
 }
 
 int uart_receive(void)
 {
-    return uart_status() & STATUS_RECEIVED ? port_read(base + DATA) : -1;
+    return uart_status() & STATUS_RECEIVED ? register_read(&opened, DATA) : -1;
 }
 
 uint64_t uart_overruns(void)
@@ -132,7 +177,9 @@ uint64_t uart_fifo_us(void)
 void uart_send_now(const char *bytes, size_t size)
 {
     for (size_t i = 0; i < size; i++) {
-        uart_await(STATUS_FIFO_FREE);
+        /* A line that is stuck costs one wait, not one for each byte. */
+        if (!uart_await(STATUS_FIFO_FREE))
+            return;
         uart_send((uint8_t)bytes[i]);
     }
     uart_await(STATUS_IDLE);

@@ -3,6 +3,7 @@
 #include "core/lib/ring.h"
 #include "core/lib/string.h"
 #include "core/panic.h"
+#include "drivers/screen.h"
 #include "drivers/uart.h"
 
 /* Room for the longest answer: mpstat's, on the largest machine. */
@@ -20,14 +21,26 @@ static struct wire_writer *diversion;
 /* At first the open line is the firmware's. */
 static const void *open_speaker = &queue;
 
-void line_write(const void *bytes, size_t size)
+void line_write_frame(const void *bytes, size_t size)
 {
     ring_put(&queue, bytes, (uint32_t)size);
 }
 
+static bool put_text(const void *bytes, size_t size)
+{
+    if (!panic_has_begun())
+        screen_write(bytes, size);
+    return ring_put(&queue, bytes, (uint32_t)size);
+}
+
+void line_write(const void *bytes, size_t size)
+{
+    put_text(bytes, size);
+}
+
 void line_end(void)
 {
-    if (open_speaker && ring_put(&queue, "\r\n", 2))
+    if (open_speaker && put_text("\r\n", 2))
         open_speaker = NULL;
 }
 

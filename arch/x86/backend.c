@@ -1,8 +1,6 @@
 #include "arch/x86/backend.h"
 
 #include "arch/x86/features.h"
-#include "arch/x86/instructions.h"
-#include "arch/x86/registers.h"
 
 const struct backend *backend;
 
@@ -15,8 +13,6 @@ bool backend_choose(struct text *why_not)
     if (!(cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0).edx & CPUID_80000001_EDX_NX))
         return text_fail(why_not, "the CPU shows no NX: turn on \"Execute Disable\" or \"NX Mode\" "
                                   "in the firmware's settings");
-    if (cr4_read() & CR4_LA57)
-        return text_fail(why_not, "the firmware uses 5-level paging: turn it off in its settings");
     backend = vendor == VENDOR_INTEL ? &backend_vmx : &backend_svm;
     return backend->check(why_not);
 }

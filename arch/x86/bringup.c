@@ -27,6 +27,7 @@
 /* In trampoline.asm. */
 extern const char trampoline_start[], trampoline_end[];
 NORETURN void bringup_switch_stack(void *stack);
+NORETURN void bringup_leave_five_levels(hpa_t trampoline, const void *five_level_root);
 void bringup_continue(void);
 
 /* trampoline.asm reads the first two. */
@@ -66,7 +67,7 @@ __attribute__((used)) void bringup_continue(void)
     descriptors_load(&core->descriptors, core->fault_stack);
     cr4_write(HOST_CR4 | (xsave ? CR4_OSXSAVE : 0));
     cr0_write(HOST_CR0);
-    msr_write(MSR_PAT, PAT_AT_RESET);
+    msr_write(MSR_PAT, HOST_PAT);
     undo_firmware_choices();
     core->cpu = cpu_identify();
     core->place = cpu_locate(core->apic_id);
@@ -88,10 +89,33 @@ static void expect(struct core *core, core_entry *entry)
     __atomic_store_n(&arriving, core, __ATOMIC_RELEASE);
 }
 
+static void fill_trampoline_root(void)
+{
+    extern const char trampoline_target[];
+    uint64_t *root = (uint64_t *)(trampoline_page + PAGE_BYTES);
+
+    /* The copy only has to map the lower half, so its last entry can say where to go on. */
+    memcpy(root, host_map_table()->root, PAGE_BYTES / 2);
+    root[PAGE_BYTES / sizeof(*root) - 1] = (uint64_t)trampoline_target;
+}
+
+/* The number of levels changes only with paging off, for which the trampoline is low enough. */
+static NORETURN void leave_five_levels(void)
+{
+    static uint64_t root[PAGE_BYTES / sizeof(uint64_t)] ALIGNED(PAGE_BYTES);
+
+    root[0] = (hpa_t)host_map_table()->root | host_map_table()->link_bits;
+    fill_trampoline_root();
+    cr4_write(CR4_PAE | CR4_LA57); /* with PCIDs on, paging could not be turned off */
+    bringup_leave_five_levels(trampoline_page, root);
+}
+
 void bringup_this_core(struct core *core, core_entry *entry)
 {
     expect(core, entry);
     msr_write(MSR_EFER, msr_read(MSR_EFER) | EFER_NXE);
+    if (cr4_read() & CR4_LA57)
+        leave_five_levels();
     bringup_switch_stack(core->stack);
 }
 
@@ -120,12 +144,7 @@ static bool arrives_within(uint64_t microseconds)
 
 bool bringup_other_core(struct core *core, core_entry *entry)
 {
-    extern const char trampoline_target[];
-    uint64_t *root = (uint64_t *)(trampoline_page + PAGE_BYTES);
-
-    /* The copy only has to map the lower half, so its last entry can say where to go on. */
-    memcpy(root, host_map_table()->root, PAGE_BYTES / 2);
-    root[PAGE_BYTES / sizeof(*root) - 1] = (uint64_t)trampoline_target;
+    fill_trampoline_root();
     expect(core, entry);
     lapic_send_startup(core->apic_id, trampoline_page);
     if (arrives_within(STARTUP_DELAY_US))

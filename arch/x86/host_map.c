@@ -12,6 +12,7 @@
 #define CONSTANT (CODE | PTE_NO_EXECUTE)
 #define DATA     (CONSTANT | PTE_WRITE | PTE_DIRTY)
 #define DEVICE   (DATA | PTE_NO_CACHE | PTE_WRITE_THROUGH)
+#define PIXELS   (DATA | PTE_WRITE_THROUGH) /* see HOST_PAT */
 
 static struct page_table table = {.link_bits = PTE_PRESENT | PTE_WRITE | PTE_ACCESSED};
 static uint64_t next_extra = HOST_EXTRAS;
@@ -38,6 +39,27 @@ bool host_map_ram(hpa_t start, hpa_t end)
     start = GREATER(start, MIB);
     return map_identity(start, LESSER(end, (hpa_t)image_start), DATA) &&
            map_identity(GREATER(start, (hpa_t)image_end), end, DATA);
+}
+
+static bool map_around(hpa_t address, uint64_t size, uint64_t bits)
+{
+    return !size || (address + size <= HOST_IDENTITY_END &&
+                     map_identity(ALIGN_DOWN(address, PAGE_BYTES),
+                                  ALIGN_UP(address + size, PAGE_BYTES), bits));
+}
+
+bool host_map_registers(hpa_t address, uint64_t size)
+{
+    return map_around(address, size, DEVICE);
+}
+
+/* In small pages: a large one must not span two of the MTRRs' types. */
+bool host_map_framebuffer(hpa_t address, uint64_t size)
+{
+    for (uint64_t done = 0; done < size; done += PAGE_BYTES)
+        if (!map_around(address + done, LESSER(size - done, PAGE_BYTES), PIXELS))
+            return false;
+    return true;
 }
 
 bool host_map_data(uint64_t address, hpa_t target, uint64_t size)

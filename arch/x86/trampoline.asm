@@ -9,6 +9,7 @@ extern bringup_continue, bringup_root, bringup_stack
 %define ROOT 4096          ; the second page is a root table ...
 %define TARGET ROOT + 4088 ; ... whose last entry holds trampoline_target's address
 %define SCRATCH ROOT + 4072
+%define CODE_32 16
 
 ; A copy of this runs below 1 MiB, with CS at its start.
 global trampoline_start, trampoline_end
@@ -37,6 +38,19 @@ trampoline_start:
     mov eax, ASM_CR0_PAGED
     mov cr0, eax
     jmp dword far [SCRATCH]
+
+; The first core comes here from five-level paging. SCRATCH points to .long.
+bits 32
+.compatible:
+    mov eax, ASM_CR0_UNPAGED
+    mov cr0, eax
+    mov eax, ASM_CR4_PAE
+    mov cr4, eax
+    lea eax, [ebx + ROOT]
+    mov cr3, eax
+    mov eax, ASM_CR0_PAGED
+    mov cr0, eax
+    jmp far [cs:ebx + SCRATCH]
 bits 64
 .long:
     mov ebx, ebx
@@ -44,7 +58,26 @@ bits 64
 align 8
 .gdt:
     dq 0, 0x00af9b000000ffff ; HOST_CS, already accessed since the page is read-only
+    dq 0x00cf9b000000ffff    ; CODE_32
 trampoline_end:
+
+; void bringup_leave_five_levels(hpa_t trampoline, const void *five_level_root)
+global bringup_leave_five_levels
+bringup_leave_five_levels:
+    mov cr3, rsi ; the firmware's tables may forbid running the trampoline
+    mov ebx, edi
+    lea rax, [rbx + AT(trampoline_start.gdt)]
+    mov word [rbx + SCRATCH], trampoline_end - trampoline_start.gdt - 1
+    mov [rbx + SCRATCH + 2], rax
+    lgdt [rbx + SCRATCH]
+    lea eax, [rbx + AT(trampoline_start.long)]
+    mov [rbx + SCRATCH], eax
+    mov word [rbx + SCRATCH + 4], ASM_HOST_CS
+    lea rsp, [rbx + SCRATCH]
+    lea eax, [rbx + AT(trampoline_start.compatible)]
+    push CODE_32
+    push rax
+    retfq
 
 align 2 ; an even address is not a present entry
 global trampoline_target, bringup_switch_stack

@@ -3,6 +3,7 @@
 
 #include "arch/x86/backend.h"
 #include "arch/x86/features.h"
+#include "arch/x86/host_map.h"
 #include "arch/x86/instructions.h"
 #include "core/control/control.h"
 #include "core/lib/string.h"
@@ -29,14 +30,18 @@ static void say_headline(void)
 static void say_machine(const struct machine *machine)
 {
     const struct cpu_model *cpu = &cores[0]->cpu;
+    const char *sharing = line_core->vcpu_count ? ", between its guests' turns" : "";
     char brand[CPU_BRAND_BYTES];
 
     cpu_brand(brand);
     line_say("%s (family 0x%x, model 0x%x, stepping %u): %s", brand, cpu->family, cpu->model,
              cpu->stepping, backend->features);
     line_say("TSC at %u kHz, %s; %s", machine->tsc_khz, machine->tsc_source, lapic_describe());
-    line_say("core %u serves the serial port at 0x%x%s", line_core->number, uart_port(),
-             line_core->vcpu_count ? ", between its guests' turns" : "");
+    if (uart_place()->address)
+        line_say("core %u serves the serial port at %s%s", line_core->number,
+                 config_serial_text(uart_place()).chars, sharing);
+    else
+        line_say("core %u serves the screen and any PS/2 keyboard%s", line_core->number, sharing);
     line_say("mitigations: %s", mitigations_name(mitigations.chosen).chars);
     if (mitigations.lacking)
         line_say("mitigations that need newer microcode: %s",
@@ -47,6 +52,14 @@ static void say_machine(const struct machine *machine)
     if (machine->cores_beyond_limit)
         line_say("warning: %u cores beyond the limit of %u are left unused",
                  machine->cores_beyond_limit, MAX_CORES);
+    if (machine->uncached_bytes)
+        line_say(
+            "warning: %lu KiB of RAM are left unused: the firmware has not made them write-back",
+            machine->uncached_bytes / KIB);
+    if (machine->unreachable_bytes)
+        line_say(
+            "warning: %lu MiB of RAM are left unused: they lie above %lu TiB, or beyond %u ranges",
+            machine->unreachable_bytes / MIB, HOST_IDENTITY_END / GIB / KIB, MAX_RAM_RANGES);
 }
 
 /* Things that cores share are numbered in the order in which they first appear. */

@@ -5,6 +5,8 @@
 #include "arch/x86/instructions.h"
 #include "core/control/session.h"
 #include "drivers/clock.h"
+#include "drivers/keyboard.h"
+#include "drivers/screen.h"
 #include "drivers/uart.h"
 #include "telemetry/line.h"
 
@@ -17,7 +19,12 @@
 #define INPUT_BYTES_PER_VISIT 64
 #define ROUNDS_PER_VISIT      16
 
-static uint64_t listen_until, seen_overruns, reported_overruns;
+/* Drawing keeps input waiting. Beside a guest it gets less, and never a visit of its own. */
+#define PIXELS_ALONE        32768
+#define PIXELS_BESIDE_GUEST 8192
+#define DRAWING_GAP_US      10000
+
+static uint64_t draw_at, listen_until, seen_overruns, reported_overruns;
 static bool rebooting;
 
 void control_reboot(void)
@@ -25,12 +32,19 @@ void control_reboot(void)
     rebooting = true;
 }
 
+static int next_byte(void)
+{
+    int byte = uart_receive();
+
+    return byte >= 0 ? byte : keyboard_receive();
+}
+
 static void receive(void)
 {
     bool in_frame = false;
     int byte;
 
-    for (unsigned i = 0; i < INPUT_BYTES_PER_VISIT && (byte = uart_receive()) >= 0; i++) {
+    for (unsigned i = 0; i < INPUT_BYTES_PER_VISIT && (byte = next_byte()) >= 0; i++) {
         if (session_receive((uint8_t)byte))
             in_frame = true;
         else
@@ -46,6 +60,28 @@ static void receive(void)
         line_say("some input came too fast and was lost (%lu time%s so far)", reported_overruns,
                  plural(reported_overruns));
     }
+}
+
+static bool core_has_a_guest(void)
+{
+    for (unsigned i = 0; i < line_core->vcpu_count; i++)
+        if (vm_state(line_core->vcpus[i]->vm) == VM_RUNNING)
+            return true;
+    return false;
+}
+
+/* Returns whether it wants to go on soon. */
+static bool draw(uint64_t now)
+{
+    if (panic_has_begun())
+        return false;
+    if (!core_has_a_guest())
+        return screen_draw(PIXELS_ALONE);
+    if (now >= draw_at) {
+        screen_draw(PIXELS_BESIDE_GUEST);
+        draw_at = clock_after_us(DRAWING_GAP_US);
+    }
+    return false;
 }
 
 static uint64_t serve(void)
@@ -68,6 +104,7 @@ static uint64_t serve(void)
         if (line_is_idle() || !line_pump())
             break;
     }
+    busy |= draw(now);
     if (now < listen_until)
         due = clock_after_us(uart_fifo_us() / 2);
     else
@@ -77,6 +114,9 @@ static uint64_t serve(void)
 
 static void take_over(void *config)
 {
+    /* Firmware that imitates the controller does so by SMIs, so it is only polled if need be. */
+    if (!uart_place()->address)
+        keyboard_open();
     supervisor_init(config);
     line_core->serve = serve;
 }

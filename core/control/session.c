@@ -52,7 +52,7 @@ static void reply(const struct header *header, enum tally_reply_status status, s
         wire_put(&writer, fields[i]);
     if (offset < result.size)
         wire_put_raw(&writer, result.data + offset, LESSER(limit, result.size - offset));
-    line_write(chars, frame_encode(payload, writer.size, chars));
+    line_write_frame(chars, frame_encode(payload, writer.size, chars));
 }
 
 static void reply_briefly(const struct header *header, enum tally_reply_status status,

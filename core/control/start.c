@@ -12,6 +12,7 @@
 #include "core/vm.h"
 #include "drivers/clock.h"
 #include "drivers/lapic.h"
+#include "drivers/uart.h"
 
 static const struct machine *machine;
 
@@ -43,6 +44,19 @@ static bool map_ram(void)
             return false;
     }
     return true;
+}
+
+static bool map_console(void)
+{
+    return host_map_registers(uart_place()->address, uart_register_bytes(uart_place())) &&
+           host_map_framebuffer(machine->framebuffer.address,
+                                framebuffer_bytes(&machine->framebuffer));
+}
+
+static void create_core(unsigned number)
+{
+    if (!core_create(machine->apic_ids[number], machine->core_nodes[number]))
+        out_of_memory();
 }
 
 static void create_vms(void)
@@ -116,6 +130,9 @@ static void start_other_cores(void)
 
 static NORETURN void first_core_main(struct core *core)
 {
+    add_ram(RAM_FREE);
+    for (unsigned i = 1; i < machine->core_count; i++)
+        create_core(i);
     if (!lapic_init(cores[core_count - 1]->apic_id > LAPIC_LAST_NARROW_ID))
         give_up("fatal", "the local APIC's timer does not run");
     bringup_reset_others();
@@ -136,12 +153,15 @@ void hypervisor_start(const struct machine *found)
 {
     machine = found;
     clock_init(machine->tsc_khz);
-    add_ram(RAM_FREE);
-    if (!host_map_init(machine->trampoline) || !map_ram())
+    memory_add(machine->first_ram);
+    if (!host_map_init(machine->trampoline) || !map_ram() || !map_console())
         out_of_memory();
-    for (unsigned i = 0; i < machine->core_count; i++)
-        if (!core_create(machine->apic_ids[i], machine->core_nodes[i]))
-            out_of_memory();
+    create_core(0);
     bringup_install_trampoline(machine->trampoline);
     bringup_this_core(cores[0], first_core_main);
+}
+
+const struct machine *hypervisor_machine(void)
+{
+    return machine;
 }

@@ -6,7 +6,6 @@
 #include "core/lib/string.h"
 
 #define DEFAULT_INTERVAL_MS 5000
-#define DEFAULT_BAUD        115200
 #define DEFAULT_MEMORY      (256 * MIB)
 #define SHOWN_LENGTH        60 /* of the user's words in a message */
 
@@ -112,7 +111,7 @@ static bool hypervisor_set(struct config *config, enum hypervisor_key key, const
     case KEY_MITIGATIONS:
         return read_mitigations(value, &config->mitigations, cause);
     case KEY_SERIAL:
-        return config_read_serial(value, &config->serial_port, cause);
+        return config_read_serial(value, &config->serial, cause);
     default:
         return config_read_baud(value, &config->baud, cause);
     }

@@ -11,6 +11,8 @@
 #define UART_TOP_BAUD   115200 /* a 16550's rate is this, divided by a whole number */
 #define UART_LEAST_BAUD 50
 #define UART_LAST_PORT  0xfff8
+#define UART_LEAST_HZ   1843200
+#define UART_MOST_HZ    1000000000
 
 #define TOO_LARGE    BIT(50) /* above every limit, and far from overflow */
 #define MAX_DECIMALS 1000000 /* as a denominator */
@@ -43,6 +45,11 @@ static const struct word time_units[] = {
 static const struct word serial_ports[] = {
     {"auto", 0}, {"com1", 0x3f8}, {"com2", 0x2f8}, {"com3", 0x3e8}, {"com4", 0x2e8}, {0},
 };
+
+static const struct word serial_widths[] = {
+    {"mmio", 1}, {"mmio8", 1}, {"mmio16", 2}, {"mmio32", 4}, {0}};
+
+static const struct word clock_units[] = {{"", 1}, {"hz", 1}, {"khz", 1000}, {"mhz", 1000000}, {0}};
 
 static const struct word *find_word(const struct word *words, const char *name)
 {
@@ -160,17 +167,68 @@ static bool read_hex(const char *at, uint64_t *number)
     return take_digits(&at, 16, number) && !*at;
 }
 
-bool config_read_serial(const char *value, uint16_t *port, struct text *cause)
+/* The next word. Spaces, commas and colons part them. */
+static struct text take_word(const char **at)
 {
-    const struct word *word = find_word(serial_ports, value);
-    uint64_t number;
+    struct text word = {0};
 
-    if (word)
-        number = word->value;
-    else if (!read_hex(value, &number) || !number || number > UART_LAST_PORT)
-        return text_fail(cause, "expected auto, com1 to com4, or an I/O port such as 0x3f8");
-    *port = (uint16_t)number;
+    for (; **at && !config_is_space(**at) && **at != ',' && **at != ':'; (*at)++)
+        text_add(&word, "%c", **at);
+    while (config_is_space(**at) || **at == ',' || **at == ':')
+        (*at)++;
+    return word;
+}
+
+static bool take_serial_place(const char **at, struct config_serial *serial)
+{
+    struct text first = take_word(at);
+    const struct word *port = find_word(serial_ports, first.chars);
+    const struct word *width = find_word(serial_widths, first.chars);
+
+    serial->off = config_same_word(first.chars, "off");
+    if (port || serial->off) {
+        serial->address = port ? port->value : 0;
+        return serial->address || !**at;
+    }
+    if (!width)
+        return read_hex(first.chars, &serial->address) && serial->address &&
+               serial->address <= UART_LAST_PORT;
+    serial->width = (uint8_t)width->value;
+    first = take_word(at);
+    return read_hex(first.chars, &serial->address) && serial->address &&
+           serial->address < TOO_LARGE && serial->address % serial->width == 0;
+}
+
+bool config_read_serial(const char *value, struct config_serial *serial, struct text *cause)
+{
+    struct config_serial read = {0};
+    uint64_t hz = 0;
+
+    if (!take_serial_place(&value, &read))
+        return text_fail(cause, "expected auto, off, com1 to com4, an I/O port such as 0x3f8, or "
+                                "mmio8, mmio16 or mmio32 and an aligned address");
+    if (*value &&
+        (!read_quantity(value, clock_units, &hz) || hz < UART_LEAST_HZ || hz > UART_MOST_HZ))
+        return text_fail(cause, "expected the UART's clock after its address, from 1.8432MHz to "
+                                "1000MHz");
+    read.clock_hz = (uint32_t)hz;
+    *serial = read;
     return true;
+}
+
+struct text config_serial_text(const struct config_serial *serial)
+{
+    struct text text = {0};
+
+    if (serial->width)
+        text_add(&text, "mmio%u ", serial->width * 8U);
+    if (serial->address)
+        text_add(&text, "0x%lx", serial->address);
+    else
+        text_add(&text, serial->off ? "off" : "auto");
+    if (serial->clock_hz)
+        text_add(&text, " %uHz", serial->clock_hz);
+    return text;
 }
 
 bool config_read_baud(const char *value, uint32_t *baud, struct text *cause)

@@ -3,8 +3,10 @@
 
 #include "core/lib/config.h"
 #include "core/memory.h"
+#include "drivers/screen.h"
 
 #define MAX_RAM_RANGES 1024
+#define MAX_FINDINGS   12
 
 enum ram_use {
     RAM_FREE,
@@ -31,8 +33,16 @@ struct machine {
     unsigned core_nodes[MAX_CORES];
 
     unsigned ram_count;
-    struct ram_range ram[MAX_RAM_RANGES]; /* in order of address */
+    struct ram_range ram[MAX_RAM_RANGES];       /* in order of address */
+    uint64_t uncached_bytes, unreachable_bytes; /* RAM that is not among these */
     hpa_t trampoline;
+
+    /* Part of RAM_OURS, to use first: the firmware's page tables need not map free memory. */
+    struct memory_range first_ram;
+
+    struct framebuffer framebuffer;
+    unsigned finding_count;
+    struct text findings[MAX_FINDINGS]; /* the preflight's */
 
     uint32_t tsc_khz;
     const char *tsc_source;

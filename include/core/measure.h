@@ -12,6 +12,9 @@ void measure_fold(struct core *core);
 /* Right after a fold: gives the counters to whom the arbiter says, and calibrates them. */
 void measure_replan(struct core *core);
 
+/* The same with a plan of the caller's, who must fold and replan before any guest runs. */
+void measure_apply(struct core *core, const struct plan *plan);
+
 /* After the core's sets have changed: which vCPUs read the counters, and which are observed. */
 void measure_choose_observers(struct core *core);
 

@@ -1,6 +1,7 @@
 /* The machine's ACPI tables. Read them while the firmware's identity map is in use. */
 #pragma once
 
+#include "core/lib/config.h"
 #include "core/memory.h"
 
 /* `rsdp` may be NULL; then every table is absent. */
@@ -14,3 +15,16 @@ unsigned acpi_core_node(uint32_t apic_id);
 
 /* The first part of the range that lies in one node. */
 struct memory_range acpi_memory_node(hpa_t start, hpa_t end);
+
+/* The firmware's console, if the SPCR names a 16550. `baud` is 0 for "leave it as it is". */
+bool acpi_serial_console(struct config_serial *place, uint32_t *baud);
+
+/* An entry of the MCFG. `base` is where bus 0 would be. */
+struct PACKED acpi_pci_window {
+    hpa_t base;
+    uint16_t segment;
+    uint8_t first_bus, last_bus;
+    uint32_t reserved;
+};
+
+bool acpi_pci_window(unsigned index, struct acpi_pci_window *window);

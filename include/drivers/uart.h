@@ -1,11 +1,21 @@
 /* The real serial port: a 16550, polled. Without one, output vanishes and there is no input. */
 #pragma once
 
-#include "core/lib/base.h"
+#include "core/lib/config.h"
 
-/* The first of COM1 to COM4 that answers if `port` is 0. False if there is none. */
-bool uart_open(uint16_t port, uint32_t baud);
-uint16_t uart_port(void);
+/* Registers in memory must be mapped at their own address. */
+bool uart_answers(const struct config_serial *place);
+
+/* A `baud` of 0 keeps the rate that the firmware has set. False if the clock cannot make it. */
+bool uart_open(const struct config_serial *place, uint32_t baud);
+
+/* Its address is 0 while none is open. */
+const struct config_serial *uart_place(void);
+
+static inline uint64_t uart_register_bytes(const struct config_serial *place)
+{
+    return place->width * 8UL;
+}
 
 /* How many bytes uart_send() can take now. */
 unsigned uart_room(void);

@@ -1,4 +1,4 @@
-/* The way out over the serial line. Only the core that serves the line may use it. */
+/* The way out over the serial line, and to the screen. Only the line's core may use it. */
 #pragma once
 
 #include "core/lib/frame.h"
@@ -22,6 +22,9 @@ bool line_has_sent(uint32_t mark);
 bool line_resume(const void *speaker);
 void line_write(const void *bytes, size_t size);
 void line_end(void);
+
+/* For tools alone: it is not shown on the screen. */
+void line_write_frame(const void *bytes, size_t size);
 
 /* Whether the queue is short enough to take a report or console text without delaying answers. */
 bool line_is_hungry(void);

@@ -1,6 +1,7 @@
 /* The built-in report: its totals and its lines. docs/report.md gives the format. */
 #pragma once
 
+#include "arch/x86/influences.h"
 #include "core/lib/text.h"
 #include "pmu/events.h"
 #include "telemetry/account.h"
@@ -31,6 +32,8 @@ struct report {
     const char *meaning[REPORTED_EVENTS];
     unsigned uncovered[REPORTED_EVENTS]; /* time without a counter, in hundredths of a per cent */
     uint64_t nmis, unexplained_nmis;     /* the core's */
+    struct influence_reading at_start;
+    struct influences influences;
     bool uneven_overhead;
     const char *core_type; /* on hybrid parts */
     struct estimate ucpi[SIDE_COUNT], umpl[SIDE_COUNT];

@@ -42,3 +42,13 @@ $(GUESTS)/bare.elf: $(GUESTS)/bare-elf.elf64
 
 $(GUESTS)/bare.bin: $(GUESTS)/bare-flat.elf64
 	objcopy -O binary $< $@
+
+# Not a guest: it stands between the firmware and tally.efi.
+guests: $(GUESTS)/quirks.efi
+
+$(GUESTS)/quirks.efi: tests/guests/firmware/quirks.c tests/guests/firmware/five_levels.asm \
+		boot/tally.lds $(HEADERS) | $(PACKAGES)
+	@mkdir -p $(@D)
+	$(GUEST_NASM) -f elf64 $(word 2,$^) -o $@.o
+	$(CC) $(HV_CFLAGS) $(EFI_CFLAGS) $(EFI_LDFLAGS) $< $@.o -L/usr/lib -lgnuefi -o $@.so
+	$(EFI_OBJCOPY) $@.so $@

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/panic.h"
+#include "drivers/screen.h"
 #include "drivers/uart.h"
 #include "guest_test.h"
 #include "telemetry/line.h"
@@ -12,6 +13,14 @@ static struct {
     unsigned room; /* until the test makes more */
     bool panicking;
 } uart;
+
+static size_t bytes_on_screen;
+
+void screen_write(const void *bytes, size_t size)
+{
+    (void)bytes;
+    bytes_on_screen += size;
+}
 
 bool panic_has_begun(void)
 {

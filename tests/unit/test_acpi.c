@@ -7,7 +7,7 @@
 
 /* Below 4 GiB, where an RSDT can point. */
 static struct {
-    uint8_t rsdp[36], rsdt[64], xsdt[64], other[36], madt[512], srat[512];
+    uint8_t rsdp[36], rsdt[64], xsdt[96], other[36], madt[512], srat[512], spcr[88];
 } * tables;
 
 static void put(uint8_t *at, uint64_t value, size_t size)
@@ -183,6 +183,62 @@ static void memory_is_cut_where_its_node_changes(void **state)
     }
 }
 
+static void an_entry_too_short_for_its_type_is_passed_over(void **state)
+{
+    (void)state;
+    entry_add(tables->madt, 0, 4)[3] = 7;
+    add_x2apic(300, 1); /* its type would read as that entry's "enabled" */
+    assert_cores((const uint32_t[]){300}, 1);
+}
+
+static void the_first_srat_revision_has_domains_of_eight_bits(void **state)
+{
+    (void)state;
+    tables->srat[8] = 1;
+    add_memory(0xabcd02, 0, GIB, 1);
+    assert_int_equal(acpi_memory_node(0, GIB).node, 2);
+}
+
+static void the_serial_console_is_read_by_its_revision(void **state)
+{
+    uint8_t *spcr = tables->spcr;
+    struct config_serial place;
+    uint32_t baud;
+
+    (void)state;
+    table_add(spcr, "SPCR", 88);
+    acpi_init(tables->rsdp);
+    assert_false(acpi_serial_console(&place, &baud));
+    put(spcr + 44, 600 * GIB, 8);
+    put(spcr + 76, 48000000 | 1500000UL << 32, 8);
+    spcr[8] = 2;
+    spcr[43] = 9;
+    spcr[58] = 6;
+    assert_true(acpi_serial_console(&place, &baud));
+    assert_true(place.address == 600 * GIB && place.width == 1 && !place.clock_hz && baud == 57600);
+    spcr[8] = 4;
+    spcr[43] = 3;
+    assert_true(acpi_serial_console(&place, &baud));
+    assert_true(place.width == 4 && place.clock_hz == 48000000 && baud == 1500000);
+    spcr[36] = 3; /* Arm's PL011 */
+    assert_false(acpi_serial_console(&place, &baud));
+}
+
+static void pci_windows_end_with_their_table(void **state)
+{
+    struct acpi_pci_window window;
+
+    (void)state;
+    table_add(tables->spcr, "MCFG", 44 + 16 + 15);
+    put(tables->spcr + 44, 600 * GIB, 8);
+    put(tables->spcr + 52, 0x7f100002, 4);
+    acpi_init(tables->rsdp);
+    assert_true(acpi_pci_window(0, &window));
+    assert_true(window.base == 600 * GIB && window.segment == 2);
+    assert_true(window.first_bus == 0x10 && window.last_bus == 0x7f);
+    assert_false(acpi_pci_window(1, &window));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -193,6 +249,11 @@ int main(void)
         cmocka_unit_test_setup(without_tables_there_is_one_node, make_empty_tables),
         cmocka_unit_test_setup(a_cores_node_comes_from_either_kind_of_entry, make_empty_tables),
         cmocka_unit_test_setup(memory_is_cut_where_its_node_changes, make_empty_tables),
+        cmocka_unit_test_setup(an_entry_too_short_for_its_type_is_passed_over, make_empty_tables),
+        cmocka_unit_test_setup(the_first_srat_revision_has_domains_of_eight_bits,
+                               make_empty_tables),
+        cmocka_unit_test_setup(the_serial_console_is_read_by_its_revision, make_empty_tables),
+        cmocka_unit_test_setup(pci_windows_end_with_their_table, make_empty_tables),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

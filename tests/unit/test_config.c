@@ -54,7 +54,7 @@ static void defaults(void **state)
     (void)state;
     assert_int_equal(config.interval_ms, 5000);
     assert_int_equal(config.baud, 115200);
-    assert_int_equal(config.serial_port, 0);
+    assert_int_equal(config.serial.address, 0);
     assert_true(config.telemetry && config.mitigations && vm->telemetry && vm->autostart);
     assert_int_equal(vm->memory, 256 * MIB);
     assert_int_equal(vm->vcpu_count, 1);
@@ -69,7 +69,7 @@ static void defaults(void **state)
 static void assert_web(const struct config_vm *vm)
 {
     assert_int_equal(config.interval_ms, 500);
-    assert_int_equal(config.serial_port, 0x2f8);
+    assert_int_equal(config.serial.address, 0x2f8);
     assert_int_equal(config.baud, 9600);
     assert_false(config.mitigations || config.telemetry || vm->autostart);
     assert_true(vm->telemetry);
@@ -127,7 +127,7 @@ static void quantities(void **state)
     assert_int_equal(config.interval_ms, 60000);
     accept(VM "[hypervisor]\ninterval = 0\nserial = e000");
     assert_int_equal(config.interval_ms, 0);
-    assert_int_equal(config.serial_port, 0xe000);
+    assert_int_equal(config.serial.address, 0xe000);
 }
 
 static void telemetry_is_inherited_and_overridden(void **state)
@@ -265,6 +265,27 @@ static void damaged_files_give_one_line_or_a_sound_result(void **state)
     assert_in_range(accepted, 100, 19000);
 }
 
+static void serial_ports_are_written_as_they_are_read(void **state)
+{
+    static const char *const pairs[][2] = {
+        {"Off", "off"},
+        {"COM2 1.8432 MHz", "0x2f8 1843200Hz"},
+        {"mmio,0xfe032000", "mmio8 0xfe032000"},
+        {"MMIO32: 0x8040000000, 48MHz", "mmio32 0x8040000000 48000000Hz"},
+    };
+    struct text error;
+
+    (void)state;
+    for (size_t i = 0; i < 2 * ARRAY_SIZE(pairs); i++) {
+        assert_true(config_override(&config, "serial", pairs[i / 2][i % 2], &error));
+        assert_string_equal(config_serial_text(&config.serial).chars, pairs[i / 2][1]);
+    }
+    refuse("[hypervisor]\nserial = mmio32 0xfe032002", 2, "an aligned address");
+    refuse("[hypervisor]\nserial = mmio32", 2, "an aligned address");
+    refuse("[hypervisor]\nserial = auto 48MHz", 2, "expected auto");
+    refuse("[hypervisor]\nserial = com1,115200", 2, "the UART's clock");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -277,6 +298,7 @@ int main(void)
         cmocka_unit_test(utf16_is_named),
         cmocka_unit_test(limits),
         cmocka_unit_test(damaged_files_give_one_line_or_a_sound_result),
+        cmocka_unit_test(serial_ports_are_written_as_they_are_read),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -180,6 +180,16 @@ static void the_decoder_agrees_with_the_c_library(void **state)
     }
 }
 
+static void the_screen_gets_text_but_no_frames(void **state)
+{
+    (void)state;
+    bytes_on_screen = 0;
+    line_say("hello");
+    line_write_frame("frame", 5);
+    assert_string_equal(sent(), "tally: hello\r\nframe");
+    assert_int_equal(bytes_on_screen, strlen("tally: hello\r\n"));
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -197,6 +207,7 @@ int main(void)
                                start_on_a_new_line),
         cmocka_unit_test_setup(noise_never_leaves_the_guests_own_lines, start_on_a_new_line),
         cmocka_unit_test_setup(the_decoder_agrees_with_the_c_library, start_on_a_new_line),
+        cmocka_unit_test_setup(the_screen_gets_text_but_no_frames, start_on_a_new_line),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

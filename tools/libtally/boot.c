@@ -103,7 +103,8 @@ static bool make_plan(struct plan *plan, const struct tally_lab *lab)
     if (lab->config ? !plan_from_file(plan, lab->config, failure_last())
                     : !plan_from_guest(plan, &guest, failure_last()))
         return false;
-    plan->config.serial_port = 0; /* the file may have been written for a real machine */
+    /* The file may have been written for a real machine. */
+    plan->config.serial = (struct config_serial){0};
     for (const char *const *setting = lab->settings; setting && *setting; setting++)
         if (!apply_setting(plan, *setting))
             return false;

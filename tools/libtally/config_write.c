@@ -106,10 +106,7 @@ static void write_hypervisor(FILE *out, const struct config *config)
             config->interval_ms / (whole_seconds ? SECOND_MS : 1), whole_seconds ? "s" : "ms");
     fprintf(out, "telemetry = %s\n", on_or_off(config->telemetry));
     fprintf(out, "mitigations = %s\n", config->mitigations ? "auto" : "off");
-    if (config->serial_port)
-        fprintf(out, "serial = %#x\n", config->serial_port);
-    else
-        fputs("serial = auto\n", out);
+    fprintf(out, "serial = %s\n", config_serial_text(&config->serial).chars);
     fprintf(out, "baud = %u\n", config->baud);
 }
 

@@ -315,12 +315,14 @@ void target_release(struct target *target)
 /* A file that was written for a real machine should run unchanged in the lab. */
 static void forget_file_serial_port(struct target *target)
 {
-    uint16_t *port = &target->plan.config.serial_port;
+    struct config_serial *serial = &target->plan.config.serial;
 
-    if (!*port || *port == COM1_PORT || target->overrides_serial)
+    if (target->overrides_serial)
         return;
-    say("using serial = auto in place of %#x, since the lab's port is com1", *port);
-    *port = 0;
+    if (serial->off || (serial->address && serial->address != COM1_PORT))
+        say("using serial = auto in place of %s, since the lab's port is com1",
+            config_serial_text(serial).chars);
+    *serial = (struct config_serial){0};
 }
 
 bool target_set_up(struct target *target, struct failure *failure)

@@ -3,34 +3,45 @@
 #include "arch/x86/guest/state.h"
 #include "core/lib/string.h"
 #include "core/vm.h"
+#include "drivers/clock.h"
 
 #define WARM_UP_ENTRIES  1
 #define MEASURED_ENTRIES 3
 #define TRIES            3
 
-/* Its code is some NOPs and then a CPUID. It uses none of the state of a vCPU's context. */
-#define NOP       0x90
-#define NOPS      16
-#define CPUID_RIP NOPS
+#define PLAIN_ROUNDS     100000
+#define EXITING_ROUNDS   1000
+#define INTERRUPTS       100
+#define INTERRUPT_GAP_US 100
+#define MOST_ROUNDS      BIT(28) /* in case the timer never fires */
 
-/* It is never running, so each run of one of its vCPUs ends at the first exit. */
+#define PROBE_BYTES (2 * PAGE_BYTES)
+
+/* In probe_code.asm. It uses none of the state of a vCPU's context. */
+extern const char probe_code[], probe_nops[], probe_cpuid[], probe_plain_loop[],
+    probe_exiting_loop[], probe_code_end[];
+
+/* It is never running, so a run of one of its vCPUs ends at the first exit that wants attention. */
 static struct vm *probe_vm;
+
+static uint64_t rip_of(const char *label)
+{
+    return (uint64_t)label - (uint64_t)probe_code;
+}
 
 static bool vm_make(void)
 {
     static const struct config_vm config = {.name = "(probe)"};
-    static const uint8_t cpuid[] = {0x0f, 0xa2};
-    uint8_t *page = memory_allocate(PAGE_BYTES, 0);
+    uint8_t *pages = memory_allocate(PROBE_BYTES, 0);
 
     probe_vm = memory_allocate(sizeof(*probe_vm), 0);
-    if (!page || !probe_vm)
+    if (!pages || !probe_vm)
         return false;
-    memset(page, NOP, NOPS);
-    memcpy(page + CPUID_RIP, cpuid, sizeof(cpuid));
+    memcpy(pages, probe_code, rip_of(probe_code_end));
     probe_vm->config = &config;
-    probe_vm->memory = guest_memory_layout(page, PAGE_BYTES);
+    probe_vm->memory = guest_memory_layout(pages, PROBE_BYTES);
     probe_vm->nested = backend_nested_table(0);
-    return page_table_map(&probe_vm->nested, 0, (hpa_t)page, PAGE_BYTES, backend->nested_ram);
+    return page_table_map(&probe_vm->nested, 0, (hpa_t)pages, PROBE_BYTES, backend->nested_ram);
 }
 
 bool probe_create(struct core *core)
@@ -73,9 +84,9 @@ void probe_start(struct core *core)
         return;
     pmu_apply(&core->pmu, &plan);
     for (unsigned i = 0; i < MEASURED_ENTRIES && !core->pmu.can_gate; i++) {
-        enter_once(core->probe, 0, counts);
-        core->pmu.can_gate = counts[0] >= NOPS && counts[0] < 2UL * NOPS;
-        core->pmu.entry_is_charged = counts[0] > NOPS;
+        enter_once(core->probe, rip_of(probe_nops), counts);
+        core->pmu.can_gate = counts[0] >= PROBE_NOPS && counts[0] < 2UL * PROBE_NOPS;
+        core->pmu.entry_is_charged = counts[0] > PROBE_NOPS;
     }
 }
 
@@ -88,7 +99,7 @@ static counter_set calibrate_level(struct core *core, enum level level)
 
     guest_set_flat_level(core->probe, level == LEVEL_USER ? 3 : 0);
     for (unsigned entry = 0; entry < WARM_UP_ENTRIES + MEASURED_ENTRIES; entry++) {
-        enter_once(core->probe, CPUID_RIP, counts);
+        enter_once(core->probe, rip_of(probe_cpuid), counts);
         for (unsigned i = 0; i < plan->metered_count; i++) {
             if (entry > WARM_UP_ENTRIES && counts[i] != plan->slots[i].overhead[level])
                 uneven |= BIT(i);
@@ -120,4 +131,76 @@ void probe_calibrate(struct core *core)
         if (!plan->slots[i].corrected)
             memset(plan->slots[i].overhead, 0, sizeof(plan->slots[i].overhead));
     }
+}
+
+bool probe_add(struct core *core)
+{
+    if (!probe_create(core))
+        return false;
+    guest_reset_flat(core->probe);
+    return true;
+}
+
+/* Runs it until it halts or an interrupt comes. Returns whether it has halted. */
+static bool run_on(struct vcpu *probe)
+{
+    probe->attention = false;
+    meter_start(probe->meter, true);
+    backend->run(probe);
+    meter_stop(probe->meter, probe->open_bucket);
+    return probe->ledger.exits[TALLY_EXIT_HLT].count;
+}
+
+/* No number of rounds would suit every CPU, so the loop is cut short after the last interrupt. */
+static void run_interrupted(struct vcpu *probe, struct probe_result *result)
+{
+    for (result->occasions = 0; result->occasions < INTERRUPTS; result->occasions++) {
+        core_set_timer(probe->core, clock_after_us(INTERRUPT_GAP_US));
+        if (run_on(probe))
+            return;
+    }
+    if (probe->gprs[RSI]) {
+        result->rounds -= probe->gprs[RSI] - 1;
+        probe->gprs[RSI] = 1;
+    }
+}
+
+static void account(struct vcpu *probe, struct probe_result *result)
+{
+    const struct pmu *pmu = &probe->core->pmu;
+    const struct ledger *ledger = &probe->ledger;
+    struct activity activity = {0};
+
+    activity_add(&activity, ledger);
+    result->tsc = activity_tsc(&activity);
+    for (enum default_event event = 0; event < REPORTED_EVENTS; event++) {
+        struct event_totals totals = {0};
+
+        event_totals_add(&totals, ledger, &pmu->plan, &pmu->defaults[event], true);
+        result->guest[event] = totals.guest;
+        result->counted |= totals.counted_tsc ? BIT(event) : 0;
+    }
+    bucket_add(&probe->meter->self, &ledger->guest);
+    for (size_t reason = 0; reason < TALLY_EXIT_COUNT; reason++)
+        bucket_add(&probe->meter->self, &ledger->exits[reason]);
+}
+
+void probe_run(struct core *core, enum probe_guest guest, struct probe_result *result)
+{
+    static const uint64_t rounds[PROBE_GUEST_COUNT] = {PLAIN_ROUNDS, EXITING_ROUNDS, MOST_ROUNDS};
+    struct vcpu *probe = core->probe;
+    bool exits = guest == PROBE_EXITS;
+
+    *result =
+        (struct probe_result){.rounds = rounds[guest], .occasions = exits ? rounds[guest] : 1};
+    memset(&probe->ledger, 0, sizeof(probe->ledger));
+    probe->open_bucket = &probe->ledger.exits[TALLY_EXIT_START];
+    probe->gprs[RSI] = result->rounds;
+    guest_set_flat_level(probe, 0);
+    backend->set(probe, GUEST_RIP, rip_of(exits ? probe_exiting_loop : probe_plain_loop));
+    if (guest == PROBE_INTERRUPTED)
+        run_interrupted(probe, result);
+    while (!probe->ledger.exits[TALLY_EXIT_HLT].count)
+        run_on(probe);
+    account(probe, result);
 }

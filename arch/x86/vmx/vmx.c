@@ -147,7 +147,7 @@ static void write_host_state(const struct core *core)
     vmcs_write(VMCS_HOST_CR0, cr0_read());
     vmcs_write(VMCS_HOST_CR3, cr3_read());
     vmcs_write(VMCS_HOST_CR4, cr4_read());
-    vmcs_write(VMCS_HOST_PAT, PAT_AT_RESET);
+    vmcs_write(VMCS_HOST_PAT, HOST_PAT);
     vmcs_write(VMCS_HOST_EFER, msr_read(MSR_EFER));
     vmcs_write(VMCS_HOST_RIP,
                (uint64_t)(mitigations.guards_exits ? vmx_guarded_exit_stub : vmx_exit_stub));

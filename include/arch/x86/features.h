@@ -84,7 +84,8 @@
 #define CPUID_1_EDX_SELF_SNOOP BIT(27)
 #define CPUID_1_EDX_HTT        BIT(28)
 
-#define CPUID_6_EAX_ARAT BIT(2)
+#define CPUID_6_EAX_ARAT        BIT(2)
+#define CPUID_6_ECX_APERF_MPERF BIT(0)
 
 #define CPUID_7_EBX_FSGSBASE           BIT(0)
 #define CPUID_7_EBX_TSC_ADJUST         BIT(1)

@@ -7,6 +7,7 @@
 
 #include "arch/x86/page_table.h"
 
+#define HOST_IDENTITY_END       BIT(47)
 #define HOST_GUEST_WINDOWS      0xffff800000000000UL
 #define HOST_GUEST_WINDOW_BYTES (1024 * GIB)
 
@@ -18,6 +19,10 @@ MUST_CHECK bool host_map_init(hpa_t trampoline);
 
 /* Maps RAM at its own address, except for what is mapped already by host_map_init(). */
 MUST_CHECK bool host_map_ram(hpa_t start, hpa_t end);
+
+/* These lie at their own address, as under the firmware, so that they work at every moment. */
+MUST_CHECK bool host_map_registers(hpa_t address, uint64_t size);
+MUST_CHECK bool host_map_framebuffer(hpa_t address, uint64_t size);
 
 MUST_CHECK bool host_map_data(uint64_t address, hpa_t target, uint64_t size);
 

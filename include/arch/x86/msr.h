@@ -6,12 +6,15 @@
 #define MSR_TSC               0x10
 #define MSR_PLATFORM_ID       0x17
 #define MSR_APIC_BASE         0x1b
+#define MSR_SMI_COUNT         0x34
 #define MSR_FEATURE_CONTROL   0x3a
 #define MSR_TSC_ADJUST        0x3b
 #define MSR_SPEC_CTRL         0x48
 #define MSR_PRED_CMD          0x49
 #define MSR_MICROCODE         0x8b
 #define MSR_PLATFORM_INFO     0xce
+#define MSR_MPERF             0xe7
+#define MSR_APERF             0xe8
 #define MSR_MTRR_CAP          0xfe
 #define MSR_ARCH_CAPABILITIES 0x10a
 #define MSR_FLUSH_CMD         0x10b
@@ -41,6 +44,7 @@
 #define MSR_TSC_AUX           0xc0000103
 #define MSR_AMD_SYSCFG        0xc0010010
 #define MSR_AMD_HWCR          0xc0010015
+#define MSR_AMD_TOP_MEMORY_2  0xc001001d
 #define MSR_AMD_NB_CFG        0xc001001f
 #define MSR_AMD_INT_PENDING   0xc0010055
 #define MSR_AMD_DE_CFG        0xc0011029
@@ -52,6 +56,9 @@
 #define MISC_LIMIT_CPUID       BIT(22)
 #define DE_CFG_SERIAL_LFENCE   BIT(1)
 #define PAT_AT_RESET           0x0007040600070406UL
+
+/* The same, but that a page marked write-through is write-combining, for the framebuffer. */
+#define HOST_PAT 0x0007040600070106UL
 
 /* These survive a fault and return false. They are in traps.asm; unit tests link their own. */
 MUST_CHECK bool msr_try_read(uint32_t msr, uint64_t *value);

@@ -41,6 +41,7 @@ void control_reboot(void);
 
 void mpstat_send(void);
 void owners_send(void);
+void selftest_run(void);
 
 static inline void counter_describe(unsigned counter, struct text *text)
 {

@@ -4,6 +4,7 @@
 #include "boot/machine.h"
 
 NORETURN void hypervisor_start(const struct machine *machine);
+const struct machine *hypervisor_machine(void);
 
 /* Describes the machine, once every core is ready. */
 void banner_send(const struct machine *machine);

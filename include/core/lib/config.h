@@ -39,11 +39,21 @@ struct config_vm {
     unsigned line[VM_KEY_COUNT]; /* where each key stands, or else the section's line */
 };
 
+/* Where a 16550 is. All zeroes stand for auto. */
+struct config_serial {
+    uint64_t address;
+    uint32_t clock_hz; /* 0 for the usual 1.8432 MHz */
+    uint8_t width;     /* of a register in memory, in bytes; 0 for I/O ports */
+    bool off;
+};
+
+#define DEFAULT_BAUD 115200
+
 struct config {
     uint64_t interval_ms; /* 0: report only on request and when a VM stops */
     bool telemetry;
     bool mitigations;
-    uint16_t serial_port; /* an I/O port; 0 for auto */
+    struct config_serial serial;
     uint32_t baud;
     unsigned vm_count;
     struct config_vm vms[MAX_VMS];
@@ -59,6 +69,9 @@ MUST_CHECK bool config_parse(struct config *config, const char *file_name, char 
 /* Overrides a [hypervisor] key of a parsed configuration. An error gives the cause alone. */
 MUST_CHECK bool config_override(struct config *config, const char *key, const char *value,
                                 struct text *error);
+
+/* The value that stands for it in the file. */
+struct text config_serial_text(const struct config_serial *serial);
 
 /* The key's name in the file. VM_KEY_SECTION has none. */
 const char *config_vm_key_name(enum config_vm_key key);

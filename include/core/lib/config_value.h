@@ -7,7 +7,8 @@ MUST_CHECK bool config_read_number(const char *value, unsigned least, unsigned m
                                    unsigned *number, struct text *cause);
 MUST_CHECK bool config_read_switch(const char *value, bool *on, struct text *cause);
 MUST_CHECK bool config_read_duration(const char *value, uint64_t *ms, struct text *cause);
-MUST_CHECK bool config_read_serial(const char *value, uint16_t *port, struct text *cause);
+MUST_CHECK bool config_read_serial(const char *value, struct config_serial *serial,
+                                   struct text *cause);
 MUST_CHECK bool config_read_baud(const char *value, uint32_t *baud, struct text *cause);
 MUST_CHECK bool config_read_size(const char *value, uint64_t *bytes, struct text *cause);
 

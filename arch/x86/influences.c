@@ -1,0 +1,51 @@
+#include "arch/x86/influences.h"
+
+#include "arch/x86/features.h"
+#include "arch/x86/msr.h"
+#include "core/lib/ratio.h"
+
+static const char *read_smis(uint64_t *count)
+{
+    if (cpu_identify().vendor != VENDOR_INTEL)
+        return "only Intel's CPUs keep a count";
+    /* KVM, for one, answers with those of its virtual firmware. */
+    if (cpu_leaf(CPUID_LEAF_FEATURES, 0).ecx & CPUID_1_ECX_HYPERVISOR)
+        return "the outer hypervisor hides the real ones";
+    return msr_try_read(MSR_SMI_COUNT, count) ? NULL : "this CPU keeps no count";
+}
+
+/* Both stand still while the core is halted. MPERF runs at the TSC's rate, APERF at the core's. */
+static const char *read_cycles(struct influence_reading *reading)
+{
+    if (cpu_leaf(CPUID_LEAF_POWER, 0).ecx & CPUID_6_ECX_APERF_MPERF &&
+        msr_try_read(MSR_MPERF, &reading->nominal_cycles) &&
+        msr_try_read(MSR_APERF, &reading->actual_cycles))
+        return NULL;
+    return "the CPU shows no APERF and MPERF";
+}
+
+struct influence_reading influences_read(void)
+{
+    struct influence_reading reading = {0};
+
+    read_smis(&reading.smis);
+    read_cycles(&reading);
+    return reading;
+}
+
+struct influences influences_since(const struct influence_reading *start, uint32_t tsc_khz)
+{
+    struct influence_reading now = {0};
+    struct influences found = {.why_no_smis = read_smis(&now.smis),
+                               .why_no_rate = read_cycles(&now)};
+
+    found.smis = (uint32_t)(now.smis - start->smis);
+    if (found.why_no_rate)
+        return found;
+    if (now.actual_cycles <= start->actual_cycles || now.nominal_cycles <= start->nominal_cycles)
+        found.why_no_rate = "APERF and MPERF have not advanced";
+    else
+        found.effective_khz = ratio_scale(now.actual_cycles - start->actual_cycles, tsc_khz,
+                                          now.nominal_cycles - start->nominal_cycles);
+    return found;
+}

@@ -1,0 +1,118 @@
+/* What start-up finds, on the firmware's own console. docs/hardware.md explains each line. */
+#include "boot/firmware.h"
+
+#include "arch/x86/backend.h"
+#include "arch/x86/features.h"
+
+#define LEAST_INTEL_PMU_VERSION 2
+
+void firmware_print(const struct firmware *firmware, const char *line)
+{
+    SIMPLE_TEXT_OUTPUT_INTERFACE *console = firmware->system->ConOut;
+    CHAR16 units[TEXT_CAPACITY + 2] = {0};
+    size_t length = 0;
+
+    for (; line[length] && length < TEXT_CAPACITY - 1; length++)
+        units[length] = (uint8_t)line[length];
+    units[length] = '\r';
+    units[length + 1] = '\n';
+    if (console)
+        console->OutputString(console, units);
+}
+
+/* These lines lack "tally: ", by which tools know where the firmware's output ends. */
+void preflight_note(const struct firmware *firmware, struct machine *machine, const char *subject,
+                    const char *format, ...)
+{
+    struct text line = {0};
+    va_list arguments;
+
+    text_add(&line, "  %-9s ", subject);
+    va_start(arguments, format);
+    text_add_list(&line, format, arguments);
+    va_end(arguments);
+    firmware_print(firmware, line.chars);
+    if (machine->finding_count < MAX_FINDINGS)
+        machine->findings[machine->finding_count++] = line;
+}
+
+static bool secure_boot_is_on(const struct firmware *firmware)
+{
+    static CHAR16 name[] = L"SecureBoot";
+    EFI_GUID guid = EFI_GLOBAL_VARIABLE;
+    UINT8 value = 0;
+    UINTN size = sizeof(value);
+
+    return !firmware->system->RuntimeServices->GetVariable(name, &guid, NULL, &size, &value) &&
+           value;
+}
+
+static void note_firmware(const struct firmware *firmware, struct machine *machine)
+{
+    const EFI_SYSTEM_TABLE *system = firmware->system;
+    struct text vendor = {0};
+
+    for (const CHAR16 *unit = system->FirmwareVendor; unit && *unit; unit++)
+        text_add(&vendor, "%c", *unit >= ' ' && *unit <= '~' ? *unit : '?');
+    preflight_note(firmware, machine, "firmware", "%s, revision 0x%x, Secure Boot %s", vendor.chars,
+                   system->FirmwareRevision, secure_boot_is_on(firmware) ? "on" : "off");
+}
+
+static void note_cpu(const struct firmware *firmware, struct machine *machine)
+{
+    struct cpu_model cpu = cpu_identify();
+    char brand[CPU_BRAND_BYTES];
+
+    cpu_brand(brand);
+    preflight_note(firmware, machine, "CPU", "%s (family 0x%x, model 0x%x, stepping %u)", brand,
+                   cpu.family, cpu.model, cpu.stepping);
+}
+
+/* By CPUID alone: touching a counter that is not there would fault, and the firmware would hang. */
+static void note_counters(const struct firmware *firmware, struct machine *machine)
+{
+    struct cpuid_regs intel = cpu_leaf(CPUID_LEAF_PMU, 0);
+    bool six = cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0).ecx & CPUID_80000001_ECX_PERFCTR_CORE;
+
+    if (cpu_identify().vendor == VENDOR_AMD)
+        preflight_note(firmware, machine, "counters", "%u, to be tested", six ? 6U : 4U);
+    else if (FIELD(intel.eax, 7, 0) >= LEAST_INTEL_PMU_VERSION)
+        preflight_note(firmware, machine, "counters", "%lu general and %lu fixed, to be tested",
+                       FIELD(intel.eax, 15, 8), FIELD(intel.edx, 4, 0));
+    else
+        preflight_note(firmware, machine, "counters",
+                       "none shown, so only exits and time may be reported: turn off \"Limit CPUID "
+                       "Maxval\" in the firmware's settings, or give this VM a virtual PMU");
+}
+
+static void note_cores(const struct firmware *firmware, struct machine *machine)
+{
+    bool siblings = cpu_locate(machine->apic_ids[0]).has_sibling;
+
+    preflight_note(firmware, machine, "cores", "%u%s", machine->core_count,
+                   siblings ? ", which are SMT threads: turn SMT off for steadier counts" : "");
+}
+
+static void note_clock(const struct firmware *firmware, struct machine *machine)
+{
+    bool steady = cpu_leaf(CPUID_LEAF_EXTENDED_POWER, 0).edx & CPUID_80000007_EDX_INVARIANT_TSC;
+
+    preflight_note(firmware, machine, "clock", "%u kHz, %s%s", machine->tsc_khz,
+                   machine->tsc_source, steady ? "" : "; not invariant: turn power saving off");
+}
+
+bool preflight_run(const struct firmware *firmware, struct machine *machine, struct text *error)
+{
+    note_firmware(firmware, machine);
+    note_cpu(firmware, machine);
+    if (!backend_choose(error))
+        return false;
+    preflight_note(firmware, machine, "guests", "%s: %s", backend->name, backend->features);
+    note_counters(firmware, machine);
+    firmware_find_cores(firmware, machine);
+    note_cores(firmware, machine);
+    if (!firmware_measure_clock(firmware, machine))
+        return text_fail(error, "the TSC does not keep time with the firmware's timer");
+    note_clock(firmware, machine);
+    return true;
+}

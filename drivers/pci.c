@@ -1,0 +1,177 @@
+#include "drivers/pci.h"
+
+#include "drivers/acpi.h"
+
+/* PCI Local Bus 3.0, chapter 6 and appendix D. */
+#define REGISTER_ID      0x00
+#define REGISTER_COMMAND 0x04
+#define REGISTER_CLASS   0x08
+#define REGISTER_HEADER  0x0c
+#define REGISTER_BAR     0x10
+#define REGISTER_BUSES   0x18 /* of a bridge */
+
+#define COMMAND_PORTS      BIT(0)
+#define COMMAND_MEMORY     BIT(1)
+#define COMMAND_BUS_MASTER BIT(2)
+#define HEADER_BRIDGE      1
+#define HEADER_MULTIPLE    BIT(23)
+#define BAR_PORTS          BIT(0)
+#define BAR_64_BIT         BIT(2)
+
+#define CLASS_DISPLAY       0x03
+#define CLASS_BRIDGE        0x06
+#define CLASS_SYSTEM        0x08
+#define SUBCLASS_SD_HOST    0x05
+#define CLASS_SERIAL_PORT   0x0700
+#define INTERFACE_LAST_UART 6 /* from the 8250 to the 16950 */
+
+#define NO_VENDOR    0xffff
+#define VENDOR_INTEL 0x8086
+
+#define FUNCTIONS_PER_DEVICE 8
+#define LAST_BUS             0xff
+
+/* Enough for eight sockets, each with some hundreds of its own. */
+#define MAX_FUNCTIONS 4096
+
+static pci_function functions[MAX_FUNCTIONS];
+static unsigned function_count;
+
+static bool is_present(pci_function function)
+{
+    uint32_t vendor = FIELD(pci_read(function, REGISTER_ID), 15, 0);
+
+    return vendor && vendor != NO_VENDOR;
+}
+
+static void scan_device(pci_function first)
+{
+    unsigned count = pci_read(first, REGISTER_HEADER) & HEADER_MULTIPLE ? FUNCTIONS_PER_DEVICE : 1;
+
+    for (unsigned i = 0; i < count && function_count < MAX_FUNCTIONS; i++)
+        if (is_present(first + i))
+            functions[function_count++] = first + i;
+}
+
+/* Every bus is tried, since servers have root buses to which no bridge leads. */
+static void scan_buses(uint32_t segment, uint32_t first_bus, uint32_t last_bus)
+{
+    for (uint32_t at = first_bus << 8; at < (last_bus + 1) << 8; at += FUNCTIONS_PER_DEVICE)
+        if (is_present(segment << 16 | at))
+            scan_device(segment << 16 | at);
+}
+
+void pci_scan(void)
+{
+    struct acpi_pci_window window;
+
+    function_count = 0;
+    scan_buses(0, 0, LAST_BUS);
+    for (unsigned i = 0; acpi_pci_window(i, &window); i++)
+        if (window.segment)
+            scan_buses(window.segment, window.first_bus, window.last_bus);
+}
+
+static struct pci_uart read_uart(pci_function function)
+{
+    uint32_t low = pci_read(function, REGISTER_BAR), high = pci_read(function, REGISTER_BAR + 4);
+    struct pci_uart uart = {
+        .function = function,
+        .address = low & BITS(15, 2),
+        .in_memory = !(low & BAR_PORTS),
+        .in_chipset = !FIELD(function, 15, 8) &&
+                      FIELD(pci_read(function, REGISTER_ID), 15, 0) == VENDOR_INTEL,
+        .bars = {low, high},
+    };
+
+    if (uart.in_memory)
+        uart.address = (low & BITS(31, 4)) | (low & BAR_64_BIT ? (uint64_t)high << 32 : 0);
+    return uart;
+}
+
+unsigned pci_list_uarts(struct pci_uart *uarts, unsigned capacity)
+{
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < function_count && count < capacity; i++) {
+        uint32_t class = pci_read(functions[i], REGISTER_CLASS);
+
+        if (FIELD(class, 31, 16) != CLASS_SERIAL_PORT || FIELD(class, 15, 8) > INTERFACE_LAST_UART)
+            continue;
+        uarts[count] = read_uart(functions[i]);
+        count += uarts[count].address != 0;
+    }
+    return count;
+}
+
+static bool is_bridge(pci_function function)
+{
+    return FIELD(pci_read(function, REGISTER_HEADER), 22, 16) == HEADER_BRIDGE;
+}
+
+/* A bridge whose secondary bus is 0 has not been set up. */
+static bool leads_to(pci_function bridge, pci_function function)
+{
+    uint64_t bus = FIELD(function, 15, 8), buses;
+
+    if (FIELD(bridge ^ function, 31, 16) || !is_bridge(bridge))
+        return false;
+    buses = pci_read(bridge, REGISTER_BUSES);
+    return FIELD(buses, 15, 8) && FIELD(buses, 15, 8) <= bus && bus <= FIELD(buses, 23, 16);
+}
+
+/* The register's upper half is the status, whose bits a 1 would clear. */
+static void change_command(pci_function function, uint32_t set, uint32_t clear)
+{
+    uint32_t command = FIELD(pci_read(function, REGISTER_COMMAND), 15, 0);
+
+    if (((command | set) & ~clear) != command)
+        pci_write(function, REGISTER_COMMAND, (command | set) & ~clear);
+}
+
+void pci_enable_uart(const struct pci_uart *uart)
+{
+    uint32_t decoding = uart->in_memory ? COMMAND_MEMORY : COMMAND_PORTS;
+
+    for (unsigned i = 0; i < function_count; i++)
+        if (leads_to(functions[i], uart->function))
+            change_command(functions[i], decoding, 0);
+    for (unsigned i = 0; i < ARRAY_SIZE(uart->bars); i++)
+        if (pci_read(uart->function, REGISTER_BAR + 4 * i) != uart->bars[i])
+            pci_write(uart->function, REGISTER_BAR + 4 * i, uart->bars[i]);
+    change_command(uart->function, decoding, 0);
+}
+
+/* An integrated display scans out of RAM. */
+static bool is_in_use(pci_function function, pci_function spared)
+{
+    return function == spared || FIELD(pci_read(function, REGISTER_CLASS), 31, 24) == CLASS_DISPLAY;
+}
+
+/* Host and ISA bridges, interrupt controllers and IOMMUs. */
+static bool is_machinery(pci_function function)
+{
+    uint32_t class = pci_read(function, REGISTER_CLASS);
+
+    return FIELD(class, 31, 24) == CLASS_BRIDGE ||
+           (FIELD(class, 31, 24) == CLASS_SYSTEM && FIELD(class, 23, 16) != SUBCLASS_SD_HOST);
+}
+
+static bool stays_master(pci_function function, pci_function spared)
+{
+    if (!is_bridge(function))
+        return is_in_use(function, spared) || is_machinery(function);
+    for (unsigned i = 0; i < function_count; i++)
+        if (leads_to(function, functions[i]) && is_in_use(functions[i], spared))
+            return true;
+    return false;
+}
+
+/* Last first, so that no device is still sending when the bridge above it closes. */
+void pci_stop_bus_masters(pci_function spared)
+{
+    for (unsigned i = function_count; i--;)
+        if (pci_read(functions[i], REGISTER_COMMAND) & COMMAND_BUS_MASTER &&
+            !stays_master(functions[i], spared))
+            change_command(functions[i], 0, COMMAND_BUS_MASTER);
+}

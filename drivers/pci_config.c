@@ -1,0 +1,63 @@
+/* Segment 0 is reached by its ports, which work where the MCFG is wrong or missing. */
+#include "drivers/pci.h"
+
+#include "drivers/acpi.h"
+
+#define PORT_ADDRESS   0xcf8
+#define PORT_DATA      0xcfc
+#define ADDRESS_ENABLE 0x80000000U
+
+static bool is_in_first_segment(pci_function function)
+{
+    return !FIELD(function, 31, 16);
+}
+
+static void port_write_32(uint16_t port, uint32_t value)
+{
+    __asm__ volatile("outl %0, %1" : : "a"(value), "Nd"(port));
+}
+
+static void select_register(pci_function function, unsigned offset)
+{
+    port_write_32(PORT_ADDRESS, ADDRESS_ENABLE | function << 8 | offset);
+}
+
+/* NULL if no window holds it. */
+static volatile uint32_t *mapped_register(pci_function function, unsigned offset)
+{
+    struct acpi_pci_window window;
+
+    for (unsigned i = 0; acpi_pci_window(i, &window); i++)
+        if (window.segment == FIELD(function, 31, 16) &&
+            window.first_bus <= FIELD(function, 15, 8) && FIELD(function, 15, 8) <= window.last_bus)
+            return (volatile uint32_t *)(window.base + FIELD(function, 15, 0) * PAGE_BYTES +
+                                         offset);
+    return NULL;
+}
+
+/* Some AMD CPUs allow mapped configuration accesses only through EAX. */
+uint32_t pci_read(pci_function function, unsigned offset)
+{
+    volatile uint32_t *mapped;
+    uint32_t value = UINT32_MAX;
+
+    if (is_in_first_segment(function)) {
+        select_register(function, offset);
+        __asm__ volatile("inl %1, %0" : "=a"(value) : "Nd"((uint16_t)PORT_DATA));
+    } else if ((mapped = mapped_register(function, offset))) {
+        __asm__ volatile("movl %1, %0" : "=a"(value) : "m"(*mapped));
+    }
+    return value;
+}
+
+void pci_write(pci_function function, unsigned offset, uint32_t value)
+{
+    volatile uint32_t *mapped;
+
+    if (is_in_first_segment(function)) {
+        select_register(function, offset);
+        port_write_32(PORT_DATA, value);
+    } else if ((mapped = mapped_register(function, offset))) {
+        __asm__ volatile("movl %1, %0" : "=m"(*mapped) : "a"(value));
+    }
+}

@@ -1,0 +1,18 @@
+/* What else moves the numbers on a real core: the firmware's interrupts, and the clock's rate. */
+#pragma once
+
+#include "arch/x86/cpu.h"
+
+struct influence_reading {
+    uint64_t smis, actual_cycles, nominal_cycles;
+};
+
+/* Between two readings. A figure counts only if it has no reason to be missing. */
+struct influences {
+    uint64_t smis, effective_khz;
+    const char *why_no_smis, *why_no_rate;
+};
+
+/* These read the core that they run on. */
+struct influence_reading influences_read(void);
+struct influences influences_since(const struct influence_reading *start, uint32_t tsc_khz);

@@ -1,0 +1,33 @@
+/* The machine's PCI devices. Use them while the firmware's identity map is in use. */
+#pragma once
+
+#include "core/lib/base.h"
+
+/* Segment, bus, device and function, in 16, 8, 5 and 3 bits. */
+typedef uint32_t pci_function;
+#define PCI_NO_FUNCTION UINT32_MAX
+
+/* A 16550 in a function's first BAR. */
+struct pci_uart {
+    pci_function function;
+    uint64_t address;
+    bool in_memory;
+    bool in_chipset; /* such as AMT's, to which mostly nobody listens */
+    uint32_t bars[2];
+};
+
+/* Lists the functions, after acpi_init(). */
+void pci_scan(void);
+
+/* Returns how many it has found, up to `capacity`. */
+unsigned pci_list_uarts(struct pci_uart *uarts, unsigned capacity);
+
+/* Gives it its BAR, and turns decoding on, there and in the bridges above. */
+void pci_enable_uart(const struct pci_uart *uart);
+
+/* Stops all DMA but that of displays, of `spared`, and of the chipset's own machinery. */
+void pci_stop_bus_masters(pci_function spared);
+
+/* Configuration space, in drivers/pci_config.c. Unit tests link their own. */
+uint32_t pci_read(pci_function function, unsigned offset);
+void pci_write(pci_function function, unsigned offset, uint32_t value);
