@@ -9,9 +9,9 @@
 #define MAX_ROWS    80
 #define TAB_COLUMNS 8
 
-/* Dots grow for as long as this much text fits. */
-#define WANTED_COLUMNS 100
-#define WANTED_ROWS    38
+/* Dots grow for as long as one vCPU's report still fits. */
+#define WANTED_COLUMNS 150
+#define WANTED_ROWS    50
 
 #define ESCAPE             0x1b
 #define DELETE             0x7f

@@ -9,7 +9,7 @@ from pathlib import Path
 import harness
 
 FONT = Path(__file__).parents[2] / "drivers" / "font.c"
-CELL_WIDTH, CELL_HEIGHT, SCALE = 6, 10, 2
+CELL_WIDTH, CELL_HEIGHT = 6, 10  # at the firmware's 1280 x 800
 KEY_NAMES = {" ": "spc", "\r": "ret", "\b": "backspace", "-": "minus"}
 
 
@@ -60,7 +60,7 @@ class Monitor:
         """What stands there in the hypervisor's font, with ? for any other shape."""
         width, pixels = self.picture()
         dots = pixels.translate(b"." + b"#" * 255).decode()
-        lines = [dots[at:at + width:SCALE] for at in range(0, len(dots), width * SCALE)]
+        lines = [dots[at:at + width] for at in range(0, len(dots), width)]
         return "\n".join(
             "".join(glyphs().get(" ".join(line[x:x + CELL_WIDTH - 1]
                                           for line in lines[y:y + CELL_HEIGHT - 1]), "?")

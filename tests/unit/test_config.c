@@ -273,7 +273,6 @@ static void serial_ports_are_written_as_they_are_read(void **state)
         {"mmio,0xfe032000", "mmio8 0xfe032000"},
         {"MMIO32: 0x8040000000, 48MHz", "mmio32 0x8040000000 48000000Hz"},
     };
-    struct text error;
 
     (void)state;
     for (size_t i = 0; i < 2 * ARRAY_SIZE(pairs); i++) {
