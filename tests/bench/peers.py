@@ -1,5 +1,4 @@
-"""Boots a Linux guest under Debian 12's KVM and Xen, unmodified and without counters."""
-import gzip
+"""Boots a Linux guest under Debian 12's KVM, unmodified and without counters."""
 import re
 import subprocess
 from pathlib import Path
@@ -13,15 +12,10 @@ QEMU_DATA = ("usr/share/seabios/bios-256k.bin", "usr/share/qemu/linuxboot_dma.bi
 # This aid for old Windows guests has QEMU write the registers back, with the TSS marked busy. After
 # that, qemu-amd refuses port access from user mode.
 NO_TPR_PATCHING = "-global apic-common.vapic=off"
-XEN_OPTIONS = ("dom0=pvh dom0-iommu=none dom0_mem=256M console=none spec-ctrl=no xpti=no")
-
-
-def qemu_root() -> Path:
-    return Path(harness.lab("fetch", "package", "--with-depends", "qemu-system-x86"))
 
 
 def qemu_files() -> dict[str, bytes]:
-    root = qemu_root()
+    root = Path(harness.lab("fetch", "package", "--with-depends", "qemu-system-x86"))
     folders = [root / "lib/x86_64-linux-gnu", root / "usr/lib/x86_64-linux-gnu"]
     loader = folders[0] / "ld-linux-x86-64.so.2"
     listing = subprocess.check_output(
@@ -46,15 +40,3 @@ mount -t devtmpfs dev /dev
     host = guests.linux(guests.shell_initramfs(script, files), f"console=ttyS0 {options}")
     return str(harness.boot_without_hypervisor(machine, *host, "--deterministic", until=until,
                                                faults=NO_COUNTERS))
-
-
-def under_xen(machine: str, initrd: Path, options: str, until: str) -> str:
-    """As a PVH dom0. It gets the UART, since the cloud kernel cannot use a dom0's console."""
-    root = Path(harness.lab("fetch", "package", "xen-hypervisor-4.17-amd64"))
-    xen = harness.scratch_file(gzip.decompress((root / "boot/xen-4.17-amd64.gz").read_bytes()))
-    kernel = harness.scratch_file(harness.fetch("kernel-cloud").read_bytes())
-    qemu_root()
-    return str(harness.boot_without_hypervisor(
-        machine, "--kernel", xen, "--append", f"{XEN_OPTIONS} -- console=ttyS0 {options}",
-        "--deterministic", until=until,
-        faults=f"qemu=debian-12 qemu-args=-initrd qemu-args={kernel},{initrd}"))
