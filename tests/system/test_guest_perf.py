@@ -1,12 +1,21 @@
 """Debian's kernel and perf use two lent counters, on a core that another such guest shares."""
 import re
+import signal
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
 
 import guests
 import harness
+import perf
 import report
 
 PER_ROUND = 2005  # see own_loop.c
 PERIOD = 50_000
+OUR_PERIOD = 70_001
+ALL_ROUNDS = 2000 + 3000 + 1000 + 2500 + 1000
 STAT = "perf stat -x, -e instructions:u,branches:u own_loop 1000 2>&1"
 SCRIPT = f"""
 mount -t devtmpfs dev /dev
@@ -27,19 +36,41 @@ read line
 GO_ON = f"console linux\r\r{harness.LEAVE_CONSOLE}"
 
 
+def owners(port):
+    return harness.tally("list", "--owners", "--port", port).ended_with(harness.CLEAN).output
+
+
+def recorder(port, path):
+    return harness.started([harness.TALLY, "record", "--port", port, "--vm", "linux", "-o", path,
+                            "-e", "instructions:uG", "-c", OUR_PERIOD,
+                            "--symbols", guests.FOLDER / "linux" / "own_loop"],
+                           stdin=subprocess.DEVNULL)
+
+
 @harness.shared
-def perf_tour(machine):
+def recorded_tour(machine):
     linux = guests.linux(guests.shell_initramfs(SCRIPT, guests.perf_files()))
     conf = guests.configuration(
         guests.section("linux", linux, counters=2),
         guests.small("rival", "own_counts=1000 sleep=100 again", counters=2, autostart="no"))
+    folder = Path(tempfile.mkdtemp(dir=harness.scratch_folder().name))
+    port = f"unix:{folder / 'line'}"
     with harness.session(machine, conf, "--deterministic", *guests.ONLY_FINAL_REPORT,
-                         seconds=harness.LINUX_SECONDS) as session:
+                         "--listen", port, seconds=harness.LINUX_SECONDS) as session:
         session.expect(r"linux\| ready")
-        session.command("vm start rival", "vm rival started")
-        session.send(GO_ON)
-        session.expect(r"linux\| finished")
-        return session.stop_guest("--all")
+        with recorder(port, folder / "perf.data") as process:
+            while f"pid {process.pid}" not in owners(port):
+                assert process.poll() is None
+            session.command("vm start rival", "vm rival started")
+            session.send(GO_ON)
+            session.expect(r"linux\| finished")
+            process.send_signal(signal.SIGINT)
+            process.wait(harness.BOOT_SECONDS)
+        return session.stop_guest("--all"), perf.samples(folder / "perf.data")
+
+
+def perf_tour(machine):
+    return recorded_tour(machine)[0]
 
 
 def stat_rows(machine, prefix):
@@ -78,6 +109,11 @@ def test_the_nmi_watchdog_takes_one_of_the_two(machine):
     assert sum(float(row[4]) for row in stat_rows(machine, "watched").values()) <= 101
 
 
+def test_tally_record_gets_its_own_overflows_meanwhile(machine):
+    in_loop = [sample for sample in recorded_tour(machine)[1] if sample.names[0] == "known_loop"]
+    assert len(in_loop) == pytest.approx(PER_ROUND * ALL_ROUNDS / OUR_PERIOD, rel=0.05)
+
+
 def test_no_nmi_goes_astray(machine):
     run = perf_tour(machine)
     assert not re.search("unknown reason|unchecked MSR|Broken PMU", run.output)
@@ -87,5 +123,5 @@ def test_no_nmi_goes_astray(machine):
 def test_the_built_in_report_goes_on_with_the_counters_that_are_left(machine):
     final = perf_tour(machine).reports("linux")[-1]
     assert all(final.counts("GUEST")[event] > 0 for event in report.EXACT_EVENTS)
-    assert not final.names("COVERAGE")
+    assert "instructions" not in final.names("COVERAGE")
     assert "a guest" in final.unavailable["tlb_misses"]

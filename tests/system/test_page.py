@@ -103,7 +103,7 @@ def test_a_recordings_flame_graph_can_be_searched_and_zoomed(machine, show, tmp_
     harness.lab("setup", machine)
     harness.tally("record", "--machine", machine, "-g", "-e", "instructions", "-c", 16183,
                   "-o", tmp_path / "perf.data", *guests.ONLY_FINAL_REPORT,
-                  *guests.bare("split=1500", memory="2M")).ended_with(harness.CLEAN)
+                  *guests.bare("split=15", memory="2M")).ended_with(harness.CLEAN)
     page = show((tmp_path / "perf.data").read_bytes())
 
     def frame(name):
