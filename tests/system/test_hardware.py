@@ -21,14 +21,14 @@ only_on_qemu = pytest.mark.machines(harness.QEMU_AMD)
 
 
 @contextlib.contextmanager
-def booted(machine, folder, args, faults, settings="", quirks=False, cores=1, **files):
+def booted(machine, folder, args, faults, quirks=False, cores=1, **files):
     """The whole serial line, the firmware's part included."""
     options = dict(zip(args[::2], args[1::2]))
     for name in "kernel", "initrd":
         if f"--{name}" in options:
             files[name], options[f"--{name}"] = options[f"--{name}"], name
     vm = guests.section("guest", [word for pair in options.items() for word in pair])
-    files["tally.conf"] = guests.file_of(f"[hypervisor]\ninterval = 0\n{settings}\n{vm}".encode())
+    files["tally.conf"] = guests.file_of(f"[hypervisor]\ninterval = 0\n{vm}".encode())
     files["tally.efi"] = harness.BUILD / "tally.efi"
     files["BOOTX64.EFI"] = guests.FOLDER / "quirks.efi" if quirks else files["tally.efi"]
     disk = folder / "disk.img"
@@ -115,7 +115,16 @@ def test_a_refusal_stays_on_the_screen_until_a_key_is_pressed(machine, tmp_path)
 @only_on_qemu
 def test_a_machine_with_no_way_to_report_is_refused(machine):
     run = harness.boot(machine, *COUNTED.args, "--set", "serial=off")
-    assert "neither a serial port nor a framebuffer" in run.ended_with(harness.MACHINE_FAILED).output
+    run.ended_with(harness.MACHINE_FAILED)
+    assert "neither a serial port nor a framebuffer" in run.output
+
+
+@only_on_qemu
+def test_last_words_after_the_firmware_has_gone_reach_the_screen(machine, tmp_path):
+    monitor = display.Monitor(tmp_path)
+    with booted(machine, tmp_path, guests.bare("", memory="1G"),
+                "uart=none" + SCREEN + monitor.settings):
+        monitor.expect(r"tally: error: tally.conf:\d+: too little memory: vm guest needs 1024 MiB")
 
 
 @only_on_qemu
@@ -127,12 +136,12 @@ def test_the_clock_needs_neither_cpuid_nor_pit_nor_hpet(machine):
 
 def test_awkward_firmware_is_survived(machine, tmp_path):
     """See tests/guests/firmware/quirks.c. The guest is larger than any range of free memory."""
-    on_qemu = machine == harness.QEMU_AMD
+    # Both CPUs have five-level paging, and Intel's has AMX, for an XSAVE area of 11 KiB.
+    cpu = "cpu=la57=on" if machine == harness.QEMU_AMD else "cpu=sapphire_rapids"
     args = *COUNTED.args[:-1], "32M"
-    with booted(machine, tmp_path, args, "cpu=la57=on" * on_qemu, quirks=True, cores=2) as line:
+    with booted(machine, tmp_path, args, cpu, quirks=True, cores=2) as line:
         run = await_exact_counts(line)
-    assert re.findall(r"quirks: ([a-z ]+)", run.output) == [
-        "stale key", "left", "five levels" if on_qemu else "four levels"]
+    assert re.findall(r"quirks: ([a-z ]+)", run.output) == ["stale key", "left", "five levels"]
     assert re.findall(r"^  (\w+) ", run.output, re.M) == [
         "serial", "screen", "firmware", "CPU", "guests", "counters", "cores", "clock"]
     assert re.search("TSC at .*; x2APIC", run.output)
@@ -225,6 +234,14 @@ def test_the_selftest_finds_no_residue_on_any_core(machine):
                              f"stores={rounds} (0)"
     assert block[-2] == "2 of 2 cores tested: all counts are exact"
     assert any(line.split()[0] == "CPU" for line in block)
+
+
+@only_on_qemu
+def test_the_selftest_claims_nothing_without_counters(machine):
+    with harness.session(machine, *guests.bare("halt", memory="2M"), faults="pmu=off") as session:
+        session.expect("vm guest started")
+        block = session.command("selftest", "selftest: ---- end")
+    assert "core 0: not tested: " in block and "no core could be tested" in block
 
 
 def test_counts_stay_exact_after_a_selftest(machine):
