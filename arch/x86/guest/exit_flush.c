@@ -28,8 +28,10 @@ static bool find_operand(struct vcpu *vcpu, unsigned opcode_bytes, struct memory
 
     vcpu->gprs[RSP] = backend->get(vcpu, GUEST_RSP);
     if (!decode_memory_operand(&code, opcode_bytes, vcpu->gprs, backend->get(vcpu, GUEST_RIP),
-                               operand))
+                               operand)) {
+        exit_without_progress(vcpu);
         return false;
+    }
     *address = guest_linear_address(vcpu, operand->segment, operand->offset);
     return true;
 }
@@ -77,8 +79,10 @@ void exit_cr3_write(struct vcpu *vcpu)
     struct control_move move;
     uint64_t value, root;
 
-    if (!decode_control_move(&code, &move))
+    if (!decode_control_move(&code, &move)) {
+        exit_without_progress(vcpu);
         return;
+    }
     vcpu->gprs[RSP] = backend->get(vcpu, GUEST_RSP);
     value = code.code_size == CODE_64 ? vcpu->gprs[move.gpr] : (uint32_t)vcpu->gprs[move.gpr];
     root = value & ~(has_pcids ? CR3_KEEP_TLB : 0);

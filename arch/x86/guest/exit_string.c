@@ -26,6 +26,7 @@ void exit_port_string(struct vcpu *vcpu, uint16_t port, unsigned size, bool in, 
     uint8_t *bytes[sizeof(uint32_t)];
     struct prefixes prefixes;
 
+    exit_without_progress(vcpu);
     if (!decode_prefixes(&code, &prefixes))
         return; /* another vCPU has unmapped it: the guest will find out when it tries again */
     mask = BITS(prefixes.address_bytes * 8 - 1, 0);

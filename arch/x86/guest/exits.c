@@ -183,6 +183,7 @@ void exit_exception(struct vcpu *vcpu, enum vector vector, uint32_t error_code, 
     if (vector == VECTOR_MACHINE_CHECK)
         give_up("fatal", "a machine check on core %u, while vm %s ran", vcpu->core->number,
                 vcpu->vm->config->name);
+    exit_without_progress(vcpu);
     if (vector == VECTOR_PAGE_FAULT)
         backend->set(vcpu, GUEST_CR2, address);
     if (!cannot_follow(cut_event, vector))

@@ -13,6 +13,16 @@
 /* While they are traced: all that a guest's code can raise, but for the traps of INT3 and INTO. */
 #define WATCHED_EXCEPTIONS (BIT(VECTOR_DIVIDE) | BITS(7, 5) | BITS(14, 10) | BITS(VECTOR_SIMD, 16))
 
+/*
+ * For an exit that may come again before the CPU looks at interrupts: an exception whose delivery
+ * raises another, or an instruction that stays in the shadow of MOV SS. The host takes no interrupt
+ * between exits, so the timer alone would never end such a turn.
+ */
+static inline void exit_without_progress(struct vcpu *vcpu)
+{
+    vcpu->attention = true;
+}
+
 void exit_cpuid(struct vcpu *vcpu);
 void exit_hypercall(struct vcpu *vcpu);
 MUST_CHECK bool exit_msr_read(struct vcpu *vcpu);
