@@ -7,6 +7,8 @@ HV_OBJECTS := $(sort $(HV_SOURCES:%=$(BUILD)/hv/%.o))
 HV_CFLAGS := $(COMMON_CFLAGS) -O2 -ffreestanding -fpie -mgeneral-regs-only -mno-red-zone \
 	-fno-stack-protector -fno-strict-aliasing -fno-asynchronous-unwind-tables -fcf-protection=none \
 	-fno-omit-frame-pointer -momit-leaf-frame-pointer --param=min-pagesize=0
+# A frame larger than a page must not step over the unmapped page below its stack.
+HV_CFLAGS += -fstack-clash-protection
 EFI_CFLAGS := -isystem /usr/include/efi -isystem /usr/include/efi/x86_64 -fshort-wchar \
 	-DGNU_EFI_USE_MS_ABI
 EFI_LDFLAGS := -nostdlib -static-pie -T boot/tally.lds /usr/lib/crt0-efi-x86_64.o \

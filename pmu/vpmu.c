@@ -3,7 +3,7 @@
 #include "arch/x86/msr.h"
 
 #define CODE_AMD_BRANCHES 0x00c2
-#define FAMILY_10H        0x10
+#define FAMILY_15H        0x15
 #define NORTHBRIDGE_EVENT 0xe0
 
 /* What even Intel's oldest count registers can be set to overflow after. */
@@ -43,6 +43,13 @@ void vpmu_reset(struct vpmu *vpmu)
     vpmu->interrupt = false;
 }
 
+/* Before family 15h, these count for the whole node, other VMs included. */
+static bool is_northbridge_event(const struct cpu_model *cpu, uint64_t selector)
+{
+    return cpu->vendor == VENDOR_AMD && cpu->family < FAMILY_15H &&
+           (selector & NORTHBRIDGE_EVENT) == NORTHBRIDGE_EVENT;
+}
+
 /* What the real counter must count for the guest's, or 0. */
 static uint64_t real_selector(const struct vpmu *vpmu, unsigned index)
 {
@@ -50,10 +57,7 @@ static uint64_t real_selector(const struct vpmu *vpmu, unsigned index)
 
     /* Without SVM, which guests lack, a counter that names a side stands still. */
     if (!(selector & SELECT_ENABLE) || !(vpmu->global_control & BIT(index)) ||
-        selector & SELECT_SIDES)
-        return 0;
-    /* There these count for the whole node, other VMs included. */
-    if (vpmu->pmu->cpu.family == FAMILY_10H && (selector & NORTHBRIDGE_EVENT) == NORTHBRIDGE_EVENT)
+        selector & SELECT_SIDES || is_northbridge_event(&vpmu->pmu->cpu, selector))
         return 0;
     return (selector & ~SELECT_ENABLE) | SELECT_GUEST_ONLY;
 }

@@ -22,6 +22,7 @@
 
 #define SPEC_CTRL_IBRS      BIT(0)
 #define SPEC_CTRL_BHI_DIS_S BIT(10)
+#define PRED_CMD_SBPB       BIT(7)
 #define EFER_AUTOMATIC_IBRS BIT(21)
 #define MSR_AMD_BP_CFG      0xc001102e
 #define BP_CFG_SPEC_REDUCE  BIT(4)
@@ -73,6 +74,16 @@ static void choose_intel(struct mitigations *choice)
         choice->chosen |= SMALL_NESTED_PAGES;
 }
 
+/*
+ * SRSO needs an IBPB that forgets the types of branches too. From Zen 3 on that takes microcode,
+ * which need not show in CPUID, but which also brings SBPB.
+ */
+static bool ibpb_forgets_types(unsigned family, uint32_t features)
+{
+    return family < FAMILY_ZEN3 || features & CPUID_80000021_EAX_IBPB_BRTYPE ||
+           msr_try_write(MSR_PRED_CMD, PRED_CMD_SBPB);
+}
+
 static void choose_amd(struct mitigations *choice, unsigned family)
 {
     uint32_t controls = cpu_leaf(CPUID_LEAF_SIZES, 0).ebx;
@@ -87,7 +98,8 @@ static void choose_amd(struct mitigations *choice, unsigned family)
     if (has_srso && newer.eax & CPUID_80000021_EAX_SRSO_MSR_FIX)
         choice->chosen |= REDUCE_SPECULATION;
     else if (has_srso || !(choice->chosen & AUTOMATIC_IBRS || controls & CPUID_80000008_EBX_IBRS))
-        need(choice, IBPB_AFTER_EXIT, has_ibpb);
+        need(choice, IBPB_AFTER_EXIT,
+             has_ibpb && (!has_srso || ibpb_forgets_types(family, newer.eax)));
     if (controls & CPUID_80000008_EBX_IBRS &&
         !(choice->chosen & (AUTOMATIC_IBRS | IBPB_AFTER_EXIT))) {
         choice->chosen |= SWITCH_SPEC_CTRL;

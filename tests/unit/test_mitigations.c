@@ -50,10 +50,22 @@ static void amd_gets_the_cheapest_cure_that_it_offers(void **state)
     (void)state;
     assert_int_equal(amd(0x15, BIT(12), 0).chosen, by_barrier);
     assert_int_equal(amd(0x17, IBPB_AND_IBRS, 0).chosen, by_barrier);
-    assert_int_equal(amd(0x19, IBPB_AND_IBRS, 0).lacking, CLEAR_BUFFERS);
-    assert_int_equal(amd(0x19, IBPB_AND_IBRS, BIT(5)).chosen, by_barrier | CLEAR_BUFFERS);
+    assert_int_equal(amd(0x19, IBPB_AND_IBRS, BIT(28)).lacking, CLEAR_BUFFERS);
+    assert_int_equal(amd(0x19, IBPB_AND_IBRS, BIT(5) | BIT(28)).chosen, by_barrier | CLEAR_BUFFERS);
     assert_int_equal(amd(0x1a, IBPB_AND_IBRS, BIT(29)).chosen,
                      IBPB_BETWEEN_VCPUS | SWITCH_SPEC_CTRL | FILL_RETURN_STACK);
+}
+
+static void zen_3_has_no_cure_for_srso_without_the_microcode_that_brings_sbpb(void **state)
+{
+    const struct cpu_model zen_3 = {.vendor = VENDOR_AMD, .family = 0x19};
+
+    (void)state;
+    assert_int_equal(amd(0x19, IBPB_AND_IBRS, BIT(5)).lacking, IBPB_AFTER_EXIT);
+    msr_set(0x49, 0)->reserved = ~BIT(0);
+    assert_true(mitigations_choose(&zen_3).chosen & SWITCH_SPEC_CTRL);
+    msr_set(0x49, 0)->reserved = ~(BIT(0) | BIT(7));
+    assert_int_equal(mitigations_choose(&zen_3).lacking, 0);
 }
 
 static void zen_5_is_set_up_once_and_pays_nothing_per_exit(void **state)
@@ -75,6 +87,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(intel_needs_less_with_each_generation),
         cmocka_unit_test(amd_gets_the_cheapest_cure_that_it_offers),
+        cmocka_unit_test(zen_3_has_no_cure_for_srso_without_the_microcode_that_brings_sbpb),
         cmocka_unit_test(zen_5_is_set_up_once_and_pays_nothing_per_exit),
     };
 

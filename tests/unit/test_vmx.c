@@ -1,4 +1,4 @@
-/* Links: arch/x86/vmx/controls.c arch/x86/vmx/explain.c core/lib/text.c */
+/* Links: arch/x86/vmx/controls.c arch/x86/vmx/explain.c arch/x86/cpu.c core/lib/text.c */
 #include "arch/x86/registers.h"
 #include "arch/x86/vmx/vmcs.h"
 #include "hardware_test.h"
@@ -53,6 +53,15 @@ static void the_controls_are_those_forced_and_those_we_want(void **state)
     assert_int_equal(controls.largest_page, GIB);
     assert_int_equal(controls.invept_type, 1);
     assert_int_equal(controls.invvpid_type, 1);
+}
+
+static void encls_exits_where_there_is_sgx(void **state)
+{
+    (void)state;
+    assert_true(derive_without(BASIC, 0));
+    leaf_set(7, 0, (struct cpuid_regs){.ebx = BIT(2)});
+    assert_true(vmx_controls_derive(&controls, &why_not));
+    assert_int_equal(controls.secondary, 0x1090ea);
 }
 
 static void no_control_is_set_that_the_cpu_forbids(void **state)
@@ -199,6 +208,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_controls_are_those_forced_and_those_we_want),
+        cmocka_unit_test(encls_exits_where_there_is_sgx),
         cmocka_unit_test(no_control_is_set_that_the_cpu_forbids),
         cmocka_unit_test(what_is_missing_is_named),
         cmocka_unit_test(what_is_optional_is_done_without),

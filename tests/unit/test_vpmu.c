@@ -136,10 +136,24 @@ static void counts_exactly_and_flags_its_own_overflow_alone(void **state)
     assert_int_equal(seen, 1);
 }
 
+static void the_nodes_events_stand_still_where_the_cores_counters_have_them(void **state)
+{
+    static const unsigned families[] = {0x10, 0x12, 0x14, 0x15, 0x17};
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(families); i++) {
+        lend_two(&amd);
+        pmu.cpu.family = families[i];
+        assert_true(vpmu_msr_write(&vpmu, amd.select, 0xe0 | SELECT_LEVELS | SELECT_ENABLE));
+        assert_int_equal(vpmu_is_counting(&vpmu), families[i] >= 0x15);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(refuses_what_the_core_cannot_do),
+        cmocka_unit_test(the_nodes_events_stand_still_where_the_cores_counters_have_them),
         cmocka_unit_test_prestate(no_write_reaches_another_counter_side_or_thread, (void *)&amd),
         cmocka_unit_test_prestate(no_write_reaches_another_counter_side_or_thread, (void *)&intel),
         cmocka_unit_test_prestate(counts_exactly_and_flags_its_own_overflow_alone, (void *)&amd),

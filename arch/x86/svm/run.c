@@ -179,6 +179,8 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu)
         guest_raise(vcpu, VECTOR_INVALID_OPCODE, 0);
         return TALLY_EXIT_FORBIDDEN;
     case SVM_EXIT_SHUTDOWN:
+        /* The saved state is now undefined, so it must not be entered while another ends the VM. */
+        vcpu->attention = true;
         vcpu_fail(vcpu, "triple fault");
         return TALLY_EXIT_SHUTDOWN;
     case SVM_EXIT_INVALID:

@@ -1,6 +1,7 @@
 /* Derives the controls from the capability MSRs: SDM vol. 3, appendix A. */
 #include "arch/x86/vmx/vmcs.h"
 
+#include "arch/x86/features.h"
 #include "arch/x86/msr.h"
 #include "arch/x86/registers.h"
 
@@ -72,6 +73,12 @@ static bool derive_paging(struct vmx_controls *controls, struct text *why_not)
     return true;
 }
 
+/* No bit turns SGX off for a guest. With SGX off, a CPU may offer the control but lack its map. */
+static uint32_t enclave_controls(void)
+{
+    return cpu_leaf(CPUID_LEAF_STRUCTURED, 0).ebx & CPUID_7_EBX_SGX ? SECONDARY_ENCLS_EXITS : 0;
+}
+
 bool vmx_controls_derive(struct vmx_controls *controls, struct text *why_not)
 {
     const uint32_t windows = CPU_INTERRUPT_WINDOW | CPU_NMI_WINDOW;
@@ -86,7 +93,7 @@ bool vmx_controls_derive(struct vmx_controls *controls, struct text *why_not)
     controls->cr4_forced = msr_read_or(MSR_VMX_CR4_FIXED0, 0);
     if (!derive(&controls->secondary, MSR_VMX_SECONDARY, SECONDARY_EPT | SECONDARY_UNRESTRICTED,
                 SECONDARY_VPID | SECONDARY_RDTSCP | SECONDARY_INVPCID | SECONDARY_XSAVES |
-                    SECONDARY_WBINVD_EXITS,
+                    SECONDARY_WBINVD_EXITS | enclave_controls(),
                 "unrestricted-guest", why_not) ||
         !derive(&controls->pin, MSR_VMX_TRUE_PIN,
                 PIN_INTERRUPT_EXITS | PIN_NMI_EXITS | PIN_VIRTUAL_NMIS, 0, "pin-based", why_not) ||

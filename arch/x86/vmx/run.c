@@ -180,6 +180,7 @@ static NOINLINE enum tally_exit handle_rare(struct vcpu *vcpu, uint64_t reason, 
     case VMX_EXIT_MONITOR:
     case VMX_EXIT_INVEPT:
     case VMX_EXIT_INVVPID:
+    case VMX_EXIT_ENCLS:
     case VMX_EXIT_SEAMCALL:
     case VMX_EXIT_TDCALL:
         guest_raise(vcpu, VECTOR_INVALID_OPCODE, 0);

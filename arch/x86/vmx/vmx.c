@@ -132,6 +132,8 @@ static void write_controls(const struct vcpu *vcpu)
         vmcs_write(VMCS_VPID, vcpu->tlb_tag);
     if (vmx_controls.secondary & SECONDARY_XSAVES)
         vmcs_write(VMCS_XSS_EXITING, 0);
+    if (vmx_controls.secondary & SECONDARY_ENCLS_EXITS)
+        vmcs_write(VMCS_ENCLS_EXITING, UINT64_MAX);
 }
 
 static void write_host_state(const struct core *core)
