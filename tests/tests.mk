@@ -1,6 +1,6 @@
 # Tests, their guests and the linters.
 
-.PHONY: test quick unit guests
+.PHONY: test quick soak unit guests
 
 TEST_PACKAGES := $(BUILD)/tests/packages.installed
 $(TEST_PACKAGES): | $(PACKAGES)
@@ -41,3 +41,9 @@ test: all unit guests fuzz-briefly
 
 quick: all unit guests
 	$(PYTEST) -m quick
+
+SOAK_MACHINE ?= qemu-amd
+
+soak: all guests
+	TALLY_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -s tests/system/soak.py \
+		--machine $(SOAK_MACHINE)

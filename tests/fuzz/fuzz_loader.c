@@ -34,7 +34,9 @@ static void load(uint64_t memory_size)
     assert_non_null(guest_memory_at(&memory, entry.eip, 1));
     assert_non_null(guest_memory_at(&memory, entry.gdt_base, entry.gdt_limit + 1));
     assert_int_equal(memcmp(memory.base + GUEST_ACPI_START, zeros, PAGE_BYTES), 0);
-    assert_int_equal(memcmp(memory.base + GUEST_RESERVED_END - PAGE_BYTES, zeros, PAGE_BYTES), 0);
+    /* The very last page may hold the ELF headers. */
+    assert_int_equal(memcmp(memory.base + GUEST_RESERVED_END - 2 * PAGE_BYTES, zeros, PAGE_BYTES),
+                     0);
 }
 
 void fuzz_one(struct wire_reader *input)

@@ -171,6 +171,9 @@ class Session(Stream):
     def stop_guest(self, name="guest"):
         """The machine stays on after the user has stopped its last VM, until Ctrl-C."""
         self.command(f"vm stop {name}", "tally: all VMs have stopped")
+        return self.interrupt()
+
+    def interrupt(self):
         self.process.send_signal(signal.SIGINT)
         return self.finish()
 

@@ -14,6 +14,7 @@
 #define STATUS_DRIVER_OK   0x0f
 #define HAS_NEXT           1
 #define DEVICE_WRITES      2
+#define INDIRECT           4
 #define ENTRIES            4
 
 enum direction {
@@ -36,6 +37,9 @@ static volatile uint8_t sector[512];
 
 static void disk_init(void)
 {
+    DEVICE_STATUS = 0;
+    available.index = used.index = 0;
+    available.entries[0] = 0;
     FEATURE_SELECT = 1;
     DRIVER_FEATURES = 1; /* VIRTIO_F_VERSION_1 */
     DEVICE_STATUS = STATUS_FEATURES_OK;
@@ -74,4 +78,36 @@ SCENARIO(disk)
     sector[0]++;
     move_first_sector(WRITE);
     say_number("wrote", sector[0]);
+}
+
+static void offer(const char *key, struct descriptor descriptor, uint16_t head, uint16_t count)
+{
+    static volatile uint64_t header[2];
+
+    disk_init();
+    descriptors[0] = (struct descriptor){header, sizeof(header), HAS_NEXT, 1};
+    descriptors[1] = descriptor;
+    available.entries[0] = head;
+    available.index = count;
+    QUEUE_NOTIFY = 0;
+    say("%s=%x %u", key, DEVICE_STATUS, used.index);
+}
+
+/* Prints the device's status, and how many requests it has completed. */
+SCENARIO(bad_disk)
+{
+    const struct descriptor sound = {sector, sizeof(sector), DEVICE_WRITES, 0};
+    uint8_t *end_of_ram = physical(MIB + boot_info->upper_kib * KIB);
+
+    offer("sound", sound, 0, 1);
+    offer("past_ram", (struct descriptor){end_of_ram - 1, 513, DEVICE_WRITES, 0}, 0, 1);
+    offer("device", (struct descriptor){physical(BAR), 1, DEVICE_WRITES, 0}, 0, 1);
+    offer("wraps", (struct descriptor){physical(-256UL), 513, DEVICE_WRITES, 0}, 0, 1);
+    offer("huge", (struct descriptor){sector, UINT32_MAX, DEVICE_WRITES, 0}, 0, 1);
+    offer("loop", (struct descriptor){sector, 1, DEVICE_WRITES | HAS_NEXT, 1}, 0, 1);
+    offer("next", (struct descriptor){sector, 1, DEVICE_WRITES | HAS_NEXT, ENTRIES}, 0, 1);
+    offer("indirect", (struct descriptor){sector, 16, DEVICE_WRITES | INDIRECT, 0}, 0, 1);
+    offer("no_status", (struct descriptor){sector, 1, 0, 0}, 0, 1);
+    offer("head", sound, UINT16_MAX, 1);
+    offer("too_many", sound, 0, ENTRIES + 1);
 }

@@ -53,6 +53,9 @@ extern volatile uint64_t interrupt_counts[256];
 void traps_init(void);
 void trap_handle(const struct trap *trap);
 
+/* Makes every delivery start from the top of one stack. Returns the handler's address. */
+uint64_t trap_give_own_stack(uint8_t vector);
+
 /* Runs `action` until it returns, which gives VECTOR_NO_FAULT, or raises an exception. */
 struct trap attempt(void (*action)(uint64_t), uint64_t argument);
 struct trap attempt_in_ring3(void (*action)(uint64_t), uint64_t argument);

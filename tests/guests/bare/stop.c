@@ -90,6 +90,17 @@ SCENARIO(triple_fault)
     __asm__ volatile("mov %0, %%r12; fatal_instruction: ud2" : : "r"(MARKER) : "r12");
 }
 
+/* These two ask what cannot be answered, at the address `number`. */
+SCENARIO(jump)
+{
+    __asm__ volatile("jmp *%0" : : "r"(number));
+}
+
+SCENARIO(push_from)
+{
+    __asm__ volatile("push (%0); pop %0" : "+r"(number));
+}
+
 static void spin(uint64_t unused)
 {
     (void)unused;

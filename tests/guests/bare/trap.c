@@ -6,6 +6,7 @@
 #define TSS_SELECTOR    0x28
 #define TSS_AVAILABLE   0x89UL
 #define GATE_OPEN       0xee00 /* an interrupt gate that ring 3 may use */
+#define GATE_OWN_STACK  1
 #define STUB_BYTES      16
 #define EXCEPTION_COUNT 32
 
@@ -17,7 +18,9 @@ struct gate {
 struct PACKED tss {
     uint32_t reserved;
     const void *ring0_stack;
-    uint8_t unused[92];
+    uint8_t unused[24];
+    const void *own_stack;
+    uint8_t rest[60];
 };
 
 /* From entry.asm. */
@@ -28,12 +31,14 @@ NORETURN void attempt_abandon(void);
 
 volatile uint64_t interrupt_counts[256];
 
+static struct gate idt[ARRAY_SIZE(interrupt_counts)];
 static struct trap *attempt_outcome;
 
 static void tss_init(void)
 {
     static uint8_t stack[2 * PAGE_BYTES] ALIGNED(16);
-    static struct tss tss = {.ring0_stack = stack + sizeof(stack)};
+    static struct tss tss = {.ring0_stack = stack + sizeof(stack),
+                             .own_stack = stack + sizeof(stack)};
 
     /* The image lies below 16 MiB, so the base fits the descriptor's first field for it. */
     gdt[TSS_SELECTOR / sizeof(*gdt)] =
@@ -43,8 +48,6 @@ static void tss_init(void)
 
 void traps_init(void)
 {
-    static struct gate idt[ARRAY_SIZE(interrupt_counts)];
-
     for (size_t vector = 0; vector < ARRAY_SIZE(idt); vector++) {
         uint64_t stub = (uint64_t)&trap_stubs[vector * STUB_BYTES];
 
@@ -52,6 +55,12 @@ void traps_init(void)
     }
     idt_load(idt, sizeof(idt) - 1);
     tss_init();
+}
+
+uint64_t trap_give_own_stack(uint8_t vector)
+{
+    idt[vector].flags |= GATE_OWN_STACK;
+    return (uint64_t)&trap_stubs[(size_t)vector * STUB_BYTES];
 }
 
 void trap_handle(const struct trap *trap)
