@@ -12,17 +12,15 @@ FUZZ_OBJECTS := $(BUILD)/fuzz/objects
 fuzz_sources = tests/fuzz/fuzz_$(1).c tests/fuzz/fuzz.c core/lib/frame.c core/lib/text.c \
 	$(wildcard $(filter %.c,$(call links,tests/fuzz/fuzz_$(1).c)))
 fuzz_objects = $(patsubst %.c,$(FUZZ_OBJECTS)/%.o,$(call fuzz_sources,$(1)))
-fuzz_libraries = $(filter -l%,$(call links,tests/fuzz/fuzz_$(1).c))
+fuzz_libraries = $(filter -%,$(call links,tests/fuzz/fuzz_$(1).c))
 
 $(FUZZ_OBJECTS)/core/%.o $(FUZZ_OBJECTS)/pmu/%.o: FUZZ_CFLAGS += -include tests/fuzz/seams.h
 $(FUZZ_OBJECTS)/%.o: %.c | $(TEST_PACKAGES)
 	@mkdir -p $(@D)
 	clang $(FUZZ_CFLAGS) -MMD -MP -c $< -o $@
 
-# What a fuzzer never calls need not be linked.
 $(BUILD)/fuzz/fuzz_%: $$(call fuzz_objects,$$*)
-	clang $(FUZZ_SANITIZERS) -no-pie -Wl,--unresolved-symbols=ignore-all $^ \
-		$(call fuzz_libraries,$*) -lcmocka -o $@
+	clang $(FUZZ_SANITIZERS) -no-pie $^ $(call fuzz_libraries,$*) -lcmocka -o $@
 
 # $(call fuzz_run,CORPUS,OPTIONS) prints libFuzzer's last line, or the end of its log on a fault.
 fuzz_run = mkdir -p $(1) && G_SLICE=always-malloc CMOCKA_TEST_ABORT=1 $< $(1) $(2) -timeout=60 \

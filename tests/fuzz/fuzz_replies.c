@@ -2,9 +2,9 @@
  * tools/libtally/description.c tools/libtally/failure.c tools/libtally/link.c
  * tools/libtally/message.c tools/libtally/reading.c tools/libtally/relay.c tools/libtally/report.c
  * tools/libtally/rows.c tools/libtally/stream.c tools/libtally/trace_decode.c
- * tools/libtally/watch.c tools/tally/samples.c -lglib-2.0 */
-/* A tool's visit, to a target that answers anything: text, damaged frames and impossible results.
- */
+ * tools/libtally/watch.c tools/tally/samples.c -lglib-2.0
+ * -Wl,--unresolved-symbols=ignore-all */
+/* A tool's visit, to a target that answers with text, damaged frames and impossible results. */
 #include "fuzz.h"
 
 #include <sys/socket.h>

@@ -25,6 +25,7 @@ struct core *cores[MAX_CORES + 1], *line_core;
 unsigned core_count = CORES;
 struct vm *vms[MAX_VMS + 1];
 struct mitigations mitigations;
+const struct pmu_driver pmu_amd, pmu_intel;
 const struct backend *backend =
     &(struct backend){.nested_ram = PTE_PRESENT, .nested_accessed = PTE_ACCESSED};
 
@@ -166,11 +167,13 @@ void panic(const char *cause)
 }
 
 /* These belong to guests that run and to real hardware. Here each does nothing, and gives 0. */
-__asm__(".irp name, control_reboot, counters_serve, cpu_leaf, flush_async, flush_sync,"
-        "lapic_unmask_counters, nmi_test, observe_finish, panic_has_begun, supervisor_describe,"
-        "supervisor_interval_ms, supervisor_request_report, supervisor_restart,"
-        "supervisor_send_registers, supervisor_stop, supervisor_will_start, trace_ipis_forget,"
-        "vcpu_request, vm_change_state\n"
+__asm__(".irp name, __asm__, chain_of_guest, chain_of_host, control_reboot, counters_serve,"
+        "cpu_leaf, flush_async, flush_sync, influences_read, influences_since,"
+        "lapic_unmask_counters, nmi_calibrate, nmi_test, observe_finish, panic_has_begun,"
+        "pmu_test, probe_calibrate, probe_start, report_scale, screen_write, selftest_run,"
+        "supervisor_describe, supervisor_interval_ms, supervisor_request_report,"
+        "supervisor_restart, supervisor_send_registers, supervisor_stop, supervisor_will_start,"
+        "trace_ipis_forget, vcpu_request, vm_change_state\n"
         ".globl \\name; \\name:\n"
         ".endr\n"
         "xor %eax, %eax; xor %edx, %edx; ret");
