@@ -8,7 +8,7 @@
 void fuzz_make_seeds(void);
 
 /* The input is ours to read only, in an allocation of exactly its size. */
-void fuzz_one(struct wire_reader *input);
+void fuzz_one(struct wire_reader *);
 
 void seed_add(const void *bytes, size_t size);
 

@@ -42,7 +42,7 @@ static uint64_t device_read(struct mmio_operand *operand, unsigned size)
 static void device_write(struct mmio_operand *operand, unsigned size, uint64_t value)
 {
     device_read(operand, size);
-    assert_int_equal(value & ~BITS(8 * size - 1, 0), 0);
+    assert_true(size == sizeof(value) || value < BIT(8 * size));
 }
 
 /*

@@ -22,6 +22,12 @@ void binary_free(struct binary *binary)
     assert_null(binary);
 }
 
+const struct function *functions_find(const struct functions *functions, uint64_t address)
+{
+    (void)functions, (void)address;
+    return NULL;
+}
+
 static void seed_recording(void)
 {
     static const struct perf_event_spec event = {"cycles", 0x76, 1000, 0};

@@ -3,4 +3,5 @@
 
 #include "../unit/trace_test.h"
 
-#define __builtin_ia32_rdpmc(index) test_tsc /* NOLINT(*-reserved-identifier,cert-dcl*) */
+#define __builtin_ia32_rdpmc(index)                                                                \
+    (test_tsc + (index)) /* NOLINT(*-reserved-identifier,cert-dcl*) */
