@@ -1,4 +1,4 @@
-"""One Linux program, tests/guests/linux/exit_cost.c, under Tallyvisor, KVM and no hypervisor."""
+"""One Linux program, tests/guests/linux/exit_cost.c, under each hypervisor and under none."""
 import functools
 import re
 from pathlib import Path
@@ -11,18 +11,19 @@ from baselines import Baselines, Figures
 
 COLUMNS = {"cpuid": "CPUID", "port": "Port 0x3ff", "sleep": "100 µs sleep, late by",
            "loop": "200M loop, excess"}
+# The first is the one that peers are compared with.
 SETUPS = {"Tallyvisor": ("mitigations=off", "telemetry=on"),
           "Tallyvisor, telemetry off": ("mitigations=off", "telemetry=off"),
           "Tallyvisor, mitigations on": ("mitigations=auto", "telemetry=on")}
 KERNEL_OPTIONS = "quiet panic=-1 cryptomgr.notests mitigations=off nokaslr norandmaps"
+PROGRAM = guests.FOLDER / "linux" / "exit_cost"
 RESULT = r"exit_cost: (.*) end"
-NO_XEN = ("Xen 4.17 is left out: its PVH dom0 hangs in early boot on QEMU 7.2, and needs the ACPI "
-          "tables that Bochs lacks.")
+NO_XEN = "Xen is left out on Bochs, whose firmware lacks the ACPI tables that a PVH dom0 needs."
 
 
 @functools.cache
 def initrd() -> Path:
-    return Path(guests.initramfs({"init": (guests.FOLDER / "linux" / "exit_cost").read_bytes()}))
+    return Path(guests.initramfs({"init": PROGRAM.read_bytes()}))
 
 
 def guest() -> tuple[object, ...]:
@@ -43,6 +44,10 @@ def kvm(machine: str) -> Figures:
     return figures(peers.under_kvm(machine, initrd(), KERNEL_OPTIONS, RESULT))
 
 
+def xen(machine: str) -> Figures:
+    return figures(peers.under_xen(machine, PROGRAM.read_bytes(), KERNEL_OPTIONS, RESULT))
+
+
 def tallyvisor(machine: str, settings: tuple[str, ...]) -> Figures:
     run = harness.boot(machine, *guest(), "--deterministic", *guests.ONLY_FINAL_REPORT,
                        *(f"--set={setting}" for setting in settings), seconds=harness.LINUX_SECONDS)
@@ -52,14 +57,18 @@ def tallyvisor(machine: str, settings: tuple[str, ...]) -> Figures:
 def rows(machine: str, baselines: Baselines) -> list[table.Row]:
     plain = {"No hypervisor": baselines.get(alone, machine),
              **{name: tallyvisor(machine, settings) for name, settings in SETUPS.items()}}
-    peer, ours = baselines.get(kvm, machine), plain["Tallyvisor"]
+    others = {"KVM": baselines.get(kvm, machine)}
+    if machine == harness.QEMU_AMD:
+        others["Xen, on QEMU 7.2"] = baselines.get(xen, machine)
+    ours = plain["Tallyvisor"]
     return [*([machine, name, *(its[column] for column in COLUMNS)] for name, its in plain.items()),
-            [machine, "KVM", *(f"{peer[column]:,} ({peer[column] / ours[column]:.1f}x)"
-                               for column in COLUMNS)]]
+            *([machine, name, *(f"{its[column]:,} ({its[column] / ours[column]:.1f}x)"
+                                for column in COLUMNS)] for name, its in others.items())]
 
 
 def show(machines: list[str], baselines: Baselines) -> None:
     table.show("Instructions from Linux user space; in brackets, as a multiple of Tallyvisor's.",
                ["Machine", "Under", *COLUMNS.values()],
                [row for machine in machines for row in rows(machine, baselines)])
-    print(f"{NO_XEN}\n")
+    if set(machines) != {harness.QEMU_AMD}:
+        print(f"{NO_XEN}\n")

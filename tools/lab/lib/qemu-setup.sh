@@ -45,13 +45,24 @@ use_plugin() {
     cached "$QEMU_PLUGIN" build_plugin "$2"
 }
 
-use_backported_qemu() {
-    local libraries=$QEMU_ROOT/usr/lib/x86_64-linux-gnu binary=$QEMU_ROOT/usr/bin/qemu-system-x86_64
-    cached "$QEMU_ROOT" unpack_qemu
+# use_unpacked_qemu ROOT LIBC_FOLDER
+use_unpacked_qemu() {
+    local libraries=$1/usr/lib/x86_64-linux-gnu libc=$1/$2/x86_64-linux-gnu
     export QEMU_MODULE_DIR=$libraries/qemu
-    QEMU=("$libraries/ld-linux-x86-64.so.2" --library-path "$libraries" "$binary"
-        -L "$QEMU_ROOT/usr/share/qemu" -L "$QEMU_ROOT/usr/share/seabios")
-    use_plugin "$binary" "$QEMU_ROOT/usr/include"
+    QEMU=("$libc/ld-linux-x86-64.so.2" --library-path "$libraries:$libc"
+        "$1/usr/bin/qemu-system-x86_64" -L "$1/usr/share/qemu" -L "$1/usr/share/seabios")
+}
+
+use_backported_qemu() {
+    cached "$QEMU_ROOT" unpack_qemu
+    use_unpacked_qemu "$QEMU_ROOT" usr/lib
+    use_plugin "$QEMU_ROOT/usr/bin/qemu-system-x86_64" "$QEMU_ROOT/usr/include"
+}
+
+use_debian_12_qemu() {
+    local root
+    root=$(fetch_packages --with-depends qemu-system-x86)
+    use_unpacked_qemu "$root" lib
 }
 
 use_system_qemu() {
@@ -71,6 +82,8 @@ use_qemu_without_mirror() {
 qemu_setup() {
     if [[ $MACHINE == kvm ]]; then
         use_system_qemu
+    elif [[ -n $(setting qemu) ]]; then
+        use_debian_12_qemu
     elif [[ -e $QEMU_ROOT || -n $(debian_mirror) ]]; then
         use_backported_qemu
     else

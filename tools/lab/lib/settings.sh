@@ -22,6 +22,7 @@ setting_rule() {
     drop-guest-host-bits | svm-locked-off) echo "$amd $switch" ;;
     firmware-counters | audit) echo "$modelled $switch" ;;
     profile) echo "bochs-amd,bochs-intel /.+" ;;
+    qemu) echo "qemu-amd debian-12" ;;
     dead-event) echo "$modelled (0x)?[0-9a-fA-F]{1,9}" ;;
     deaf-selector) echo "$modelled [0-7]" ;;
     cycle-scale) echo "$modelled [1-9][0-9]{0,11}" ;;
