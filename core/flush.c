@@ -14,8 +14,13 @@ static struct flush flush_describe(struct vcpu *vcpu, enum tally_kind kind, uint
     static uint64_t last_id;
 
     return (struct flush){
-        .vcpu = vcpu, .kind = kind, .from = core_here()->number, .id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED),
-        .site = site, .scheduled_at = tsc_read(),};
+        .vcpu = vcpu,
+        .kind = kind,
+        .from = core_here()->number,
+        .id = __atomic_add_fetch(&last_id, 1, __ATOMIC_RELAXED),
+        .site = site,
+        .scheduled_at = tsc_read(),
+    };
 }
 
 /* Neither vendor can flush less than all of a guest's physical addresses. */
@@ -69,7 +74,8 @@ NOINLINE void flush_async(struct vm *vm)
         struct flush flush = flush_describe(vcpu, TALLY_KIND_ASYNC, CALL_SITE);
         uint64_t waiting_id = 0;
 
-        if (!__atomic_compare_exchange_n(&mail->waiting_id, &waiting_id, flush.id, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
+        if (!__atomic_compare_exchange_n(&mail->waiting_id, &waiting_id, flush.id, false,
+                                         __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST)) {
             flush.id = waiting_id;
             trace_step(&flush, TALLY_STEP_COALESCE, 0);
             continue;

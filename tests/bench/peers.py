@@ -59,8 +59,8 @@ def under_xen(machine: str, program: bytes, options: str, until: str) -> str:
     root = Path(harness.lab("fetch", "package", "xen-hypervisor-4.17-amd64"))
     xen = harness.scratch_file(gzip.decompress((root / "boot/xen-4.17-amd64.gz").read_bytes()))
     kernel = harness.scratch_file(harness.fetch("kernel-cloud").read_bytes())
-    initrd = guests.shell_initramfs("mount -t devtmpfs dev /dev; dmesg -n 5; exec /program >/dev/kmsg",
-                                    {"program": program})
+    script = "mount -t devtmpfs dev /dev; dmesg -n 5; exec /program >/dev/kmsg"
+    initrd = guests.shell_initramfs(script, {"program": program})
     qemu_root()
     return str(harness.boot_without_hypervisor(
         machine, "--kernel", xen, "--append", f"{XEN_OPTIONS} -- {options} {DOM0_OPTIONS}",

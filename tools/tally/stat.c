@@ -114,7 +114,8 @@ static bool count_run(struct stat_job *job)
     bool restarts = job->run > 1 || (job->options.runs && visit->target.port);
     enum visit_wake wake;
 
-    if (!working_sets_look(&job->working_sets, visit) || !gauge_start(&job->gauge) || !(restarts ? visit_restart(visit) : visit_start(visit)))
+    if (!working_sets_look(&job->working_sets, visit) || !gauge_start(&job->gauge) ||
+        !(restarts ? visit_restart(visit) : visit_start(visit)))
         return false;
     wake = follow_run(job);
     if (wake == VISIT_FAILED || wake == VISIT_TIME || !gauge_stop(&job->gauge))

@@ -88,7 +88,7 @@ static void draw(struct top *top)
     for (int row = -top->first_line; *line && row < LINES - 1; row++) {
         int length = (int)strcspn(line, "\n");
         bool is_heading = memmem(line, (size_t)length, "EXITS/s", strlen("EXITS/s")) ||
- strncmp(line, WORKING_SET_HEADING, strlen(WORKING_SET_HEADING)) == 0;
+                          strncmp(line, WORKING_SET_HEADING, strlen(WORKING_SET_HEADING)) == 0;
 
         attrset(is_heading ? A_REVERSE : A_NORMAL);
         if (row >= 0)
@@ -164,7 +164,8 @@ static int top_main(int argc, char **argv)
     struct target_usage groups = {
         .text = usage,
         .groups = {{"Pictures", specs, ARRAY_SIZE(specs), take_option, &top},
-                   choice_options(&visit->choice), working_set_options(&top.working_sets)},
+                   choice_options(&visit->choice),
+                   working_set_options(&top.working_sets)},
     };
 
     target_parse(&visit->target, argc, argv, &groups);
@@ -173,7 +174,8 @@ static int top_main(int argc, char **argv)
     visit->before_message = leave_screen;
     if (visit_open(visit) &&
         gauge_open(&top.gauge, visit, NULL, visit->choice.regions ? TALLY_SET_REGIONS : 0) &&
-        working_sets_look(&top.working_sets, visit) && gauge_start(&top.gauge) && visit_start(visit)) {
+        working_sets_look(&top.working_sets, visit) && gauge_start(&top.gauge) &&
+        visit_start(visit)) {
         enter_screen(&top);
         watch(&top);
     }
