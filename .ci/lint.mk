@@ -56,7 +56,7 @@ $(call in,tests/guests/bare/%): LINT_FLAGS = $(FREESTANDING_FLAGS)
 $(call in,tests/guests/firmware/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 $(call in,tools/lab/%): LINT_FLAGS = -std=c11
 $(call in,tools/lab/qemu/%): LINT_FLAGS = -std=c11 $(QEMU_FLAGS)
-$(call in,tools/lab/bochs/%): LINT_FLAGS = -x c++ $(BOCHS_FLAGS)
+$(call in,tools/lab/bochs/%): LINT_FLAGS = -x c++ -std=gnu++17 $(BOCHS_FLAGS)
 $(call in,tools/lab/bochs/%.c): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 
 # The emulators' headers lie in the lab's cache.

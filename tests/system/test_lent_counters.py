@@ -14,13 +14,14 @@ KNOWN = Counted(work=100_000, cpuid=5000, long_stretch=100, timer=37, ring3=139)
 
 
 @harness.shared
-def lenders(machine):
+def lenders(machine, faults=""):
     """They share a core, and so the lent counters too."""
     work = f"pmu own_counts={ROUNDS} overflow={OVERFLOWS}"
     conf = guests.configuration(small("two", work, counters=2), small("one", work, counters=1),
                                 small("scribbler", "scribble", counters=2), small("none", "pmu"),
                                 guests.section("known", KNOWN.args))
-    return harness.boot(machine, conf, *guests.ONLY_FINAL_REPORT).ended_with(harness.CLEAN)
+    run = harness.boot(machine, conf, *guests.ONLY_FINAL_REPORT, faults=faults)
+    return run.ended_with(harness.CLEAN)
 
 
 @pytest.mark.quick
@@ -60,6 +61,12 @@ def test_each_overflow_interrupts_its_owner_once(machine, vm):
 @pytest.mark.quick
 def test_the_report_on_a_neighbour_stays_exact(machine):
     KNOWN.check(lenders(machine).reports("known")[-1])
+
+
+def test_the_newest_pmu_lends_in_the_same_way(machine):
+    newest = lenders(machine, "pmu=v2" if machine == harness.QEMU_AMD else "pmu=5 cpuid-model=8f")
+    assert guests.findings(newest, "two") == guests.findings(lenders(machine), "two")
+    KNOWN.check(newest.reports("known")[-1])
 
 
 def test_the_report_on_a_guest_that_is_alone_multiplexes_what_does_not_fit(machine):

@@ -31,20 +31,21 @@ static void count_flush(struct vcpu *vcpu)
 
 const struct backend *backend = &(struct backend){.flush_tlb = count_flush};
 
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-
 void *memory_allocate(size_t size, unsigned node)
 {
+    (void)size, (void)node;
     return memset(&vcpus[vm.vcpu_count], 0, sizeof(*vcpus));
 }
 
 bool context_create(struct guest_context *context, unsigned node)
 {
+    (void)context, (void)node;
     return true;
 }
 
 struct guest_entry loader_load(const struct guest_images *images, const struct guest_memory *memory)
 {
+    (void)images, (void)memory;
     return (struct guest_entry){0};
 }
 
@@ -56,20 +57,25 @@ uint32_t clock_khz(void)
 void trace_add(const struct vcpu *vcpu, enum tally_point point, uint64_t tsc,
                struct trace_record *record)
 {
+    (void)vcpu, (void)point, (void)tsc, (void)record;
     fail();
 }
 
 void board_power_on(struct board *board, const struct board_setup *setup)
 {
+    (void)board, (void)setup;
 }
 void guest_power_on(struct vcpu *vcpu)
 {
+    (void)vcpu;
 }
 void core_summon(struct core *core)
 {
+    (void)core;
 }
 void core_kick(const struct core *core)
 {
+    (void)core;
 }
 
 static void let_core_work(unsigned number)
@@ -84,6 +90,7 @@ static int create(void **state)
     static const struct config_vm config = {.memory = 2 * MIB};
     static const struct vm_files files = {.disk = {image, sizeof(image)}};
 
+    (void)state;
     memset(machine, 0, sizeof(machine));
     memset(flushes, 0, sizeof(flushes));
     memset(image, 'i', sizeof(image));
@@ -110,6 +117,7 @@ static void stop(void)
 
 static void each_core_flushes_once_for_all_the_starts_since_it_last_looked(void **state)
 {
+    (void)state;
     for (unsigned i = 0; i < 3; i++) {
         boot(true);
         let_core_work(0);
@@ -126,6 +134,7 @@ static void a_start_clears_every_byte_of_memory(void **state)
 {
     static const uint8_t zeroes[2 * MIB];
 
+    (void)state;
     memset(vm.memory.base, 1, sizeof(zeroes));
     boot(true);
     assert_memory_equal(vm.memory.base, zeroes, sizeof(zeroes));
@@ -133,6 +142,7 @@ static void a_start_clears_every_byte_of_memory(void **state)
 
 static void a_fresh_disk_that_a_stop_cut_short_is_completed_by_the_next_start(void **state)
 {
+    (void)state;
     boot(true);
     memset(disk, 'w', sizeof(disk));
     stop();
@@ -147,6 +157,7 @@ static void a_fresh_disk_that_a_stop_cut_short_is_completed_by_the_next_start(vo
 
 static void the_first_reason_for_an_end_counts(void **state)
 {
+    (void)state;
     boot(true);
     vcpu_fail(vm.vcpus[1], "triple fault");
     vm_end(&vm, VM_STOPPED, NULL, "on request");
@@ -157,6 +168,7 @@ static void the_first_reason_for_an_end_counts(void **state)
 
 static void refusals_are_noted_once_and_up_to_a_limit(void **state)
 {
+    (void)state;
     vm_note_refusal(&vm, (struct refusal){REFUSED_RDMSR, 1, 100});
     vm_note_refusal(&vm, (struct refusal){REFUSED_RDMSR, 1, 200});
     vm_note_refusal(&vm, (struct refusal){REFUSED_WRMSR, 1, 100});
