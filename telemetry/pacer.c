@@ -9,7 +9,7 @@
 #define FIRST_GUESS 4096
 
 /* Each change costs a record, so one under this fraction is not made. */
-#define TOLERANCE_SHIFT 5
+#define TOLERANCE_SHIFT 6
 
 static void set_period(struct pacer *pacer, uint64_t period, uint64_t now)
 {

@@ -182,6 +182,10 @@ class Watched:
     top: str
 
 
+# One mitigation limits older Intel CPUs to small nested pages.
+LARGE_PAGES = "--set", "mitigations=off"
+
+
 @harness.shared
 def watched(machine, *args):
     """A trace, until Ctrl-C, of a guest whose working set stat and then top look at."""
@@ -190,7 +194,7 @@ def watched(machine, *args):
     with tempfile.TemporaryDirectory() as folder:
         port = f"unix:{folder}/line"
         with traces.session(machine, path, *args, *guest, "--vcpus", 2, "--vm", "guest",
-                            "--listen", port) as tracing:
+                            "--listen", port, *LARGE_PAGES) as tracing:
             tracing.expect("retouch.pages")
             stat = harness.tally("stat", "--port", port, "--working-set", "-e", "instructions:G",
                                  "-I", 100, "--interval-count", 4, "--json", "-o", "-")

@@ -58,9 +58,9 @@ const struct placement *layout_find(const struct process *process, uint64_t addr
     return placement_at(process, address);
 }
 
-/* Kernels patch and relocate their code, so there half of the bytes will do. */
+/* Linux patches and relocates its code, so there half of the bytes will do. */
 static bool bears_out(const struct witness *witness, const struct placement *placement,
-                      bool exactly)
+                      bool is_user)
 {
     const struct binary *binary = placement->candidate->binary;
     struct blob code = binary_code_at(binary, witness->address - placement->shift);
@@ -70,7 +70,7 @@ static bool bears_out(const struct witness *witness, const struct placement *pla
         return covers(placement, witness->address);
     for (size_t i = 0; i < size; i++)
         same += code.data[i] == witness->bytes[i];
-    return exactly ? same == size : 2 * same >= size;
+    return is_user || !binary->syscall_entry ? same == size : 2 * same >= size;
 }
 
 /* Where the user, the guest's LSTAR or the linker says that it lies. */
