@@ -1,5 +1,5 @@
 """Boots a Linux guest under Debian 12's KVM and Xen, unmodified and without counters."""
-import gzip
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -15,9 +15,8 @@ QEMU_DATA = ("usr/share/seabios/bios-256k.bin", "usr/share/qemu/linuxboot_dma.bi
 NO_TPR_PATCHING = "-global apic-common.vapic=off"
 XEN_OPTIONS = ("dom0=pvh dom0-iommu=none dom0_mem=256M console=com1 com1=115200,8n1 cpuidle=no "
                "spec-ctrl=no xpti=no")
-# Without an IOMMU, Xen does not map SeaBIOS's ACPI tables for dom0. The cloud kernel has no dom0
-# console but the early one, which shows only the kernel's log.
-DOM0_OPTIONS = "acpi=off earlyprintk=xen keep_bootcon"
+# The cloud kernel has no dom0 console but the early one, which shows only the kernel's log.
+DOM0_OPTIONS = "earlyprintk=xen keep_bootcon no_timer_check"
 # Or Xen would intercept the benchmark's own RDTSCs.
 STEADY_TSC = "cpu=invtsc=on,x-force-features=on"
 
@@ -54,15 +53,27 @@ mount -t devtmpfs dev /dev
                                                faults=NO_COUNTERS))
 
 
+def boot_disk(files: dict[str, Path]) -> Path:
+    """A FAT image with these files in the folder that the firmware starts."""
+    disk = Path(harness.scratch_file(b""))
+    os.truncate(disk, 64 << 20)
+    subprocess.run(["mformat", "-F", "-i", disk, "::"], check=True)
+    subprocess.run(["mmd", "-i", disk, "::EFI", "::EFI/BOOT"], check=True)
+    for name, path in files.items():
+        subprocess.run(["mcopy", "-i", disk, path, f"::EFI/BOOT/{name}"], check=True)
+    return disk
+
+
 def under_xen(machine: str, program: bytes, options: str, until: str) -> str:
-    """As a PVH dom0, on the older QEMU: with the lab's, one tick per instruction fails for Xen."""
+    """As a PVH dom0, by UEFI: without an IOMMU, Xen does not map SeaBIOS's DSDT for it."""
     root = Path(harness.lab("fetch", "package", "xen-hypervisor-4.17-amd64"))
-    xen = harness.scratch_file(gzip.decompress((root / "boot/xen-4.17-amd64.gz").read_bytes()))
-    kernel = harness.scratch_file(harness.fetch("kernel-cloud").read_bytes())
     script = "mount -t devtmpfs dev /dev; dmesg -n 5; exec /program >/dev/kmsg"
-    initrd = guests.shell_initramfs(script, {"program": program})
+    settings = (f"[global]\ndefault=xen\n[xen]\noptions={XEN_OPTIONS}\n"
+                f"kernel=kernel {options} {DOM0_OPTIONS}\nramdisk=initrd\n")
+    disk = boot_disk({"BOOTX64.EFI": root / "boot/xen-4.17-amd64.efi",
+                      "BOOTX64.cfg": harness.scratch_file(settings.encode()),
+                      "kernel": harness.fetch("kernel-cloud"),
+                      "initrd": guests.shell_initramfs(script, {"program": program})})
     qemu_root()
-    return str(harness.boot_without_hypervisor(
-        machine, "--kernel", xen, "--append", f"{XEN_OPTIONS} -- {options} {DOM0_OPTIONS}",
-        "--deterministic", until=until,
-        faults=f"qemu=debian-12 {STEADY_TSC} qemu-args=-initrd qemu-args={kernel},{initrd}"))
+    return str(harness.boot_without_hypervisor(machine, "--disk", disk, "--deterministic",
+                                               until=until, faults=f"qemu=debian-12 {STEADY_TSC}"))

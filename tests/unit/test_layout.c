@@ -168,6 +168,16 @@ static void linux_is_placed_by_its_anchor_though_it_has_patched_itself(void **st
     assert_string_equal(file_of(0), "entry_SYSCALL_64");
 }
 
+static void no_other_kernel_is_named_by_code_that_is_only_similar(void **state)
+{
+    (void)state;
+    offer(codes[0], "similar");
+    for (size_t i = 0; i < sizeof(*codes); i += 16)
+        codes[0][i]++;
+    take(KERNEL, codes[0], LINKED, 1);
+    assert_string_equal(file_of(0), "none");
+}
+
 static void a_list_for_linux_needs_an_anchor_that_fits(void **state)
 {
     (void)state;
@@ -192,6 +202,7 @@ int main(void)
         TEST(pages_that_differ_have_no_names),
         TEST(a_file_that_mostly_differs_names_nothing),
         TEST(linux_is_placed_by_its_anchor_though_it_has_patched_itself),
+        TEST(no_other_kernel_is_named_by_code_that_is_only_similar),
         TEST(a_list_for_linux_needs_an_anchor_that_fits),
     };
 
