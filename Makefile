@@ -27,7 +27,7 @@ $(BUILD)/%.installed: %.txt
 	@touch $@
 
 include boot/hypervisor.mk
--include tools/tools.mk
+include tools/tools.mk
 include tools/guest/guest.mk
 include tools/package/package.mk
 include tests/tests.mk

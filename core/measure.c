@@ -107,6 +107,7 @@ static void fold_vcpu(struct vcpu *vcpu)
     totals_add(&vcpu->core->totals.vcpus, vcpu);
     for (struct set_part *part = vcpu->core->sets; part; part = part->next)
         set_part_add_vcpu(part, vcpu);
+    vcpu->waited_tsc += vcpu->ledger.wait_tsc;
     memset(&vcpu->ledger, 0, sizeof(vcpu->ledger));
     vcpu->in_region = __atomic_load_n(&vcpu->vm->open_regions, __ATOMIC_ACQUIRE);
 }
@@ -199,8 +200,10 @@ void measure_reset_core(void *argument)
     measure_fold(core);
     memset(&core->totals, 0, sizeof(core->totals));
     core->nmis = core->unexplained_nmis = 0;
-    for (unsigned i = 0; i < core->vcpu_count; i++)
+    for (unsigned i = 0; i < core->vcpu_count; i++) {
         vcpu_clear_totals(core->vcpus[i]);
+        core->vcpus[i]->waited_tsc = 0;
+    }
 }
 
 /* Intel's reference cycles tick with the TSC. AMD's cycles give the user's share of all. */
@@ -244,5 +247,5 @@ void measure_times(void *argument)
         (core->cpu.vendor == VENDOR_INTEL || was_always_counted(core, EVENT_CYCLES));
     times->guest_user = user_time(core);
     for (unsigned i = 0; i < core->vcpu_count; i++)
-        times->waits[i] = core->vcpus[i]->totals.activity.wait_tsc;
+        times->waits[i] = core->vcpus[i]->waited_tsc;
 }

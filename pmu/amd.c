@@ -7,8 +7,6 @@
 
 #define CORE_COUNTERS 6
 #define COUNTER_WIDTH 48
-#define FAMILY_15H    0x15
-#define FAMILY_ZEN    0x17
 #define EVENT_FLOPS   0x03
 
 static bool has_core_counters(const struct pmu *pmu)

@@ -3,7 +3,6 @@
 #include "arch/x86/msr.h"
 
 #define CODE_AMD_BRANCHES 0x00c2
-#define FAMILY_15H        0x15
 #define NORTHBRIDGE_EVENT 0xe0
 
 /* What even Intel's oldest count registers can be set to overflow after. */

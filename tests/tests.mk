@@ -1,4 +1,4 @@
-# Tests, their guests and the linters.
+# Tests and their guests.
 
 .PHONY: test quick soak unit guests
 
@@ -29,8 +29,8 @@ $(BUILD)/guests/linux/%: tests/guests/linux/%.c $(wildcard tests/guests/linux/*.
 
 guests: $(LINUX_GUESTS)
 
--include tests/guests/guests.mk
--include tests/bench/bench.mk
+include tests/guests/guests.mk
+include tests/bench/bench.mk
 include tests/fuzz/fuzz.mk
 
 PYTEST := TALLY_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -n $(shell nproc) tests/system

@@ -8,7 +8,6 @@
 #define SIGNATURE_HYGON 0x6f677948 /* "Hygo" */
 
 #define FAMILY_EXTENDED  0xf
-#define FAMILY_ZEN       0x17
 #define TOPOLOGY_THREADS 1
 #define MAX_CACHE_LEAVES 8
 

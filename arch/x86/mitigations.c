@@ -2,7 +2,6 @@
 
 #include "arch/x86/features.h"
 #include "arch/x86/msr.h"
-#include "arch/x86/registers.h"
 
 /* In IA32_ARCH_CAPABILITIES. */
 #define RDCL_NO         BIT(0)
@@ -16,7 +15,6 @@
 #define PBRSB_NO        BIT(24)
 #define RFDS_CLEAR      BIT(28)
 
-#define CPUID_7_EBX_RTM                 BIT(11)
 #define CPUID_7_2_EDX_BHI_CTRL          BIT(4)
 #define CPUID_80000021_EAX_SRSO_MSR_FIX BIT(31)
 
@@ -27,7 +25,6 @@
 #define MSR_AMD_BP_CFG      0xc001102e
 #define BP_CFG_SPEC_REDUCE  BIT(4)
 
-#define FAMILY_ZEN  0x17
 #define FAMILY_ZEN3 0x19
 #define IN_STUBS    (IBPB_BETWEEN_VCPUS - 1)
 

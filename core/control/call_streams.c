@@ -298,7 +298,9 @@ bool call_working_set(struct call *call)
     struct watcher *watcher = &watchers[index % MAX_VMS];
     uint64_t now = tsc_read();
 
-    if (!call_is_whole(call) || index >= supervisor_vm_count())
+    if (!call_is_whole(call))
+        return false;
+    if (index >= supervisor_vm_count())
         return text_fail(&call->refusal, "there is no such VM");
     if (watcher->session && watcher->session != call->session)
         return text_fail(&call->refusal, "%s is watching that VM's working set",

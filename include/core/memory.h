@@ -1,6 +1,7 @@
 /*
  * Hands out the machine's RAM. Start-up takes what the VMs need, and they keep it from one run to
- * the next. After that only the line's core takes any, for tools. So there is no lock.
+ * the next. After that only the line's core, or one that it waits for, takes any. So there is no
+ * lock.
  */
 #pragma once
 

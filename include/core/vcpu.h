@@ -1,4 +1,4 @@
-/* A virtual CPU. It never leaves its core, and only that core touches it, `mail` apart. */
+/* A virtual CPU. It never leaves its core. */
 #pragma once
 
 #include "arch/x86/guest/context.h"
@@ -106,6 +106,7 @@ struct vcpu {
     unsigned tlb_tag; /* unique on its core, and not 0 */
     bool split;       /* its exits read the counters */
     uint64_t waiting_since;
+    uint64_t waited_tsc;     /* for mpstat, whose times outlast a run of the VM */
     struct gates gates;      /* those that its control block has... */
     uint64_t nested_pointer; /* ...and its nested table */
 

@@ -1,4 +1,5 @@
-/* The way out over the serial line, and to the screen. Only the line's core may use it. */
+/* The way out over the serial line, and to the screen. For the line's core, one that it waits for,
+ * or start-up. */
 #pragma once
 
 #include "core/lib/frame.h"

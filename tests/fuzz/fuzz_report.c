@@ -1,4 +1,4 @@
-/* Links: tools/tally/page*.c tools/tally/perf_*.c tools/tally/trace_digest.c
+/* Links: tools/tally/page*.c tools/tally/perf_*.c
  * tools/tally/trace_names.c tools/tally/histogram.c tools/tally/sheet.c tools/tally/summary.c
  * tools/tally/cell.c tools/libtally/reading.c tools/libtally/report.c tools/libtally/failure.c
  * core/lib/utf8.c -lglib-2.0 -ljansson -lm */

@@ -179,5 +179,19 @@ def test_mpstat_tells_user_time_from_kernel_time(machine):
     assert user["guest-user"] > 20 * user["guest-kernel"]
 
 
+def test_mpstat_remembers_a_wait_when_the_vm_starts_again(machine):
+    def waited():
+        text = session.command("mpstat", "vm second vCPU.*\n")
+        return float(re.search(r"vm first vCPU 0, waited ([\d.]+)s", text)[1])
+
+    conf = guests.configuration(small("first", "spin"), small("second", "spin"))
+    with harness.session(machine, conf, "--set", "interval=400ms") as session:
+        session.expect("second: telem.0>STATE")
+        session.command("vm stop second", "second: .*STATE.*stopped")
+        before = waited()
+        session.command("vm restart first", "vm first started")
+        assert waited() >= before > 0
+
+
 def test_reboot_resets_the_machine(machine):
     assert talk(machine).run.messages[-1] == "rebooting"

@@ -1,5 +1,5 @@
 /* Links: -Itools tools/tally/page.c tools/tally/page_counts.c tools/tally/page_log.c
- * tools/tally/page_read.c tools/tally/page_trace.c tools/tally/trace_digest.c
+ * tools/tally/page_read.c tools/tally/page_trace.c tools/tally/page_digest.c
  * tools/tally/trace_names.c tools/tally/histogram.c tools/tally/sheet.c tools/tally/summary.c
  * tools/tally/cell.c tools/libtally/reading.c tools/libtally/report.c tools/libtally/failure.c
  * core/lib/frame.c core/lib/text.c core/lib/utf8.c -ffunction-sections -Wl,--gc-sections

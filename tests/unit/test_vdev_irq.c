@@ -1,7 +1,7 @@
 /* Links: arch/x86/vdev/[a-z]*.c core/lib/ring.c */
 #include "vdev_test.h"
 
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 #define EOI 0x20
 

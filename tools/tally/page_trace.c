@@ -3,8 +3,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "page_digest.h"
 #include "page_readers.h"
-#include "trace_digest.h"
 #include "trace_names.h"
 
 #define EVENTS_KEY      "\"traceEvents\""

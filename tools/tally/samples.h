@@ -42,7 +42,7 @@ struct samples {
     struct sample_decoder *decoders[MAX_CORES];
 };
 
-/* Once the first three fields are set, and the rest is zero. */
+/* Takes a zeroed one. Set the first three fields before samples_take(). */
 void samples_init(struct samples *samples);
 void samples_release(struct samples *samples);
 

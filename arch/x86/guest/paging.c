@@ -86,11 +86,6 @@ static bool walk_tables(struct walk *walk, const struct guest_memory *memory,
     }
 }
 
-static bool is_canonical(gva_t address)
-{
-    return address + BIT(TOP_SHIFT + INDEX_BITS - 1) < BIT(TOP_SHIFT + INDEX_BITS);
-}
-
 static bool walk_address(struct walk *walk, const struct guest_memory *memory,
                          const struct guest_paging *paging, gva_t address)
 {
@@ -103,7 +98,7 @@ static bool walk_address(struct walk *walk, const struct guest_memory *memory,
         return walk_tables(walk, memory, paging, paging->cr3 & LEGACY_CR3_ADDRESS,
                            PAGE_SHIFT + LEGACY_INDEX_BITS, address);
     if (paging->efer & EFER_LMA)
-        return is_canonical(address) &&
+        return address_is_canonical(address) &&
                walk_tables(walk, memory, paging, paging->cr3 & PTE_ADDRESS, TOP_SHIFT, address);
     pointer =
         walk_read(walk, memory, paging->cr3 & PAE_CR3_ADDRESS, FIELD(address, 31, POINTERS_SHIFT))
@@ -195,7 +190,7 @@ size_t guest_paging_copy(const struct guest_memory *memory, const struct guest_p
 {
     size_t done = 0;
 
-    while (done < size && is_canonical(address + done)) {
+    while (done < size && address_is_canonical(address + done)) {
         const uint8_t *from = guest_paging_peek(memory, paging, address + done);
         size_t part = LESSER(size - done, PAGE_BYTES - ((address + done) & (PAGE_BYTES - 1)));
 

@@ -18,8 +18,6 @@
 #define FEATURE_FLUSH_BY_ASID BIT(6)
 
 /* The MSR map has two bits, read and write, for each MSR of three ranges. */
-#define MSRS_PER_RANGE 0x2000
-#define MSR_RANGE_HIGH 0xc0000000
 
 #define NMI_RETRY_US 20
 
@@ -67,8 +65,7 @@ static bool maps_create(void)
     msr_map = memset(msrs, UINT8_MAX, 2 * PAGE_BYTES);
     for (size_t i = 0; i < guest_direct_msr_count; i++) {
         const struct direct_msr *msr = &guest_direct_msrs[i];
-        uint32_t index =
-            msr->number % MSRS_PER_RANGE + (msr->number >= MSR_RANGE_HIGH ? MSRS_PER_RANGE : 0);
+        uint32_t index = direct_msr_index(msr);
 
         msrs[index / 4] &= ~((msr->writable ? 3U : 1U) << index % 4 * 2);
     }

@@ -1,5 +1,5 @@
+#include "arch/x86/vdev/board_internal.h"
 #include "arch/x86/vdev/vfirmware.h"
-#include "arch/x86/vdev/wiring.h"
 
 void board_power_on(struct board *board, const struct board_setup *setup)
 {

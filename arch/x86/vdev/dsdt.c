@@ -1,6 +1,6 @@
 /* The devices that a guest cannot discover by itself. */
+#include "arch/x86/vdev/board_internal.h"
 #include "arch/x86/vdev/vfirmware.h"
-#include "arch/x86/vdev/wiring.h"
 
 #define PNP_UART        0x0501
 #define PNP_PCI_ROOT    0x0a03

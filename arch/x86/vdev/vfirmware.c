@@ -1,7 +1,7 @@
 /* The tables are those of ACPI 6.5, section 5.2. They take 3 KiB with the most vCPUs. */
 #include "arch/x86/vdev/vfirmware.h"
 
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 #include "core/lib/string.h"
 
 #define OEM_ID          "TALLY "

@@ -1,4 +1,4 @@
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 #define OFFSET_SELECT 0x00
 #define OFFSET_WINDOW 0x10

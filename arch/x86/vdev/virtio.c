@@ -1,4 +1,4 @@
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 #include "core/lib/string.h"
 
 #define VENDOR_VIRTIO  0x1af4

@@ -1,4 +1,4 @@
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 #define INPUTS         8
 #define NO_INPUT       INPUTS

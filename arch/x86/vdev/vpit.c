@@ -1,5 +1,5 @@
 /* Nothing ticks here: counts and outputs follow from the time since a channel started. */
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 #define PIT_HZ            1193182
 #define MIN_IRQ_TICKS     119 /* 100 microseconds, so that it cannot swamp the core */

@@ -1,5 +1,5 @@
 /* The registers are those of ACPI 6.5, section 4.8.3. */
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 #define STATUS_PORT VPOWER_EVENT_PORT
 #define ENABLE_PORT (VPOWER_EVENT_PORT + 2)

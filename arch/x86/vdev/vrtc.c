@@ -1,5 +1,5 @@
 /* The clock catches up when it is accessed, and needs a timer only for enabled interrupts. */
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 
 enum cmos_address {
     SECOND,

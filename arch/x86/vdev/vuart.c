@@ -2,7 +2,7 @@
  * Input stays in the console's ring until the guest reads it, so it never overruns, and resetting
  * the FIFO does not lose it.
  */
-#include "arch/x86/vdev/wiring.h"
+#include "arch/x86/vdev/board_internal.h"
 #include "core/lib/string.h"
 
 enum uart_register {

@@ -21,8 +21,6 @@
 #define PAE_ROOT_RESERVED (BITS(2, 1) | BITS(8, 5))
 
 /* The MSR map has a quarter each for reads of low and high MSRs, and for writes of them. */
-#define MSRS_PER_RANGE 0x2000
-#define MSR_RANGE_HIGH 0xc0000000
 #define MSR_MAP_WRITES (PAGE_BYTES / 2)
 
 /* Entries and exits do not switch CD and NW, so a guest only gets to think that it sets them. */
@@ -72,8 +70,7 @@ static bool msr_map_create(void)
     msr_map = memset(map, UINT8_MAX, PAGE_BYTES);
     for (size_t i = 0; i < guest_direct_msr_count; i++) {
         const struct direct_msr *msr = &guest_direct_msrs[i];
-        uint32_t index =
-            msr->number % MSRS_PER_RANGE + (msr->number >= MSR_RANGE_HIGH ? MSRS_PER_RANGE : 0);
+        uint32_t index = direct_msr_index(msr);
 
         map[index / 8] &= ~BIT(index % 8);
         if (msr->writable)

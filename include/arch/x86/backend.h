@@ -25,8 +25,7 @@ enum {
     LDTR = SEGMENT_COUNT,
     TR,
     GDTR,
-    IDTR,
-    SEGMENT_AND_TABLE_COUNT
+    IDTR
 };
 
 /* A descriptor's bits 47:40, and above them its bits 55:52. */

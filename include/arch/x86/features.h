@@ -13,7 +13,6 @@
 #define CPUID_LEAF_TOPOLOGY          0xbU
 #define CPUID_LEAF_XSAVE             0xdU
 #define CPUID_LEAF_TSC               0x15U
-#define CPUID_LEAF_FREQUENCY         0x16U
 #define CPUID_LEAF_HYBRID            0x1aU
 #define CPUID_LEAF_HYPERVISOR        0x40000000U
 #define CPUID_LEAF_KVM_FEATURES      0x40000001U
@@ -36,9 +35,7 @@
 
 #define CPUID_1_ECX_SSE3         BIT(0)
 #define CPUID_1_ECX_PCLMULQDQ    BIT(1)
-#define CPUID_1_ECX_MONITOR      BIT(3)
 #define CPUID_1_ECX_VMX          BIT(5)
-#define CPUID_1_ECX_SMX          BIT(6)
 #define CPUID_1_ECX_SSSE3        BIT(9)
 #define CPUID_1_ECX_FMA          BIT(12)
 #define CPUID_1_ECX_CMPXCHG16B   BIT(13)
@@ -76,7 +73,6 @@
 #define CPUID_1_EDX_PAT        BIT(16)
 #define CPUID_1_EDX_PSE36      BIT(17)
 #define CPUID_1_EDX_CLFLUSH    BIT(19)
-#define CPUID_1_EDX_DS         BIT(21)
 #define CPUID_1_EDX_MMX        BIT(23)
 #define CPUID_1_EDX_FXSR       BIT(24)
 #define CPUID_1_EDX_SSE        BIT(25)
@@ -117,8 +113,6 @@
 #define CPUID_7_ECX_PREFETCHWT1      BIT(0)
 #define CPUID_7_ECX_AVX512_VBMI      BIT(1)
 #define CPUID_7_ECX_UMIP             BIT(2)
-#define CPUID_7_ECX_PKU              BIT(3)
-#define CPUID_7_ECX_WAITPKG          BIT(5)
 #define CPUID_7_ECX_AVX512_VBMI2     BIT(6)
 #define CPUID_7_ECX_GFNI             BIT(8)
 #define CPUID_7_ECX_VAES             BIT(9)
@@ -206,7 +200,6 @@
 #define CPUID_80000008_EBX_IBRS_SAME_MODE       BIT(19)
 #define CPUID_80000008_EBX_NO_LMSLE             BIT(20)
 #define CPUID_80000008_EBX_SSBD                 BIT(24)
-#define CPUID_80000008_EBX_VIRT_SSBD            BIT(25)
 #define CPUID_80000008_EBX_SSB_NO               BIT(26)
 #define CPUID_80000008_EBX_BTC_NO               BIT(29)
 #define CPUID_80000008_EBX_IBPB_RET             BIT(30)

@@ -15,7 +15,7 @@ void supervisor_request_report(struct vm *vm);
 void supervisor_send_registers(struct vcpu *vcpu);
 void supervisor_describe(const struct vm *vm, struct text *text);
 
-/* Both return whether they have more to send. */
+/* The first returns whether it has more to send, the second whether it sent any. */
 bool supervisor_watch(uint64_t now);
 bool supervisor_feed_line(uint64_t now);
 uint64_t supervisor_next_report(void);

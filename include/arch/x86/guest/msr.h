@@ -16,3 +16,12 @@ extern const size_t guest_direct_msr_count;
 
 MUST_CHECK bool guest_msr_read(struct vcpu *vcpu, uint32_t msr, uint64_t *value);
 MUST_CHECK bool guest_msr_write(struct vcpu *vcpu, uint32_t msr, uint64_t value);
+
+#define MSRS_PER_RANGE 0x2000
+#define MSR_RANGE_HIGH 0xc0000000
+
+/* Both vendors' maps have the low range of MSRs, and then the high one. */
+static inline uint32_t direct_msr_index(const struct direct_msr *msr)
+{
+    return msr->number % MSRS_PER_RANGE + (msr->number >= MSR_RANGE_HIGH ? MSRS_PER_RANGE : 0);
+}

@@ -1,4 +1,4 @@
-/* Tiny guests, with which each core measures what entries and exits add to GUEST. */
+/* Tiny guests, which measure what entries and exits add to GUEST, and serve the selftest. */
 #pragma once
 
 #include "core/core.h"

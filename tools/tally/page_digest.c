@@ -1,4 +1,4 @@
-#include "trace_digest.h"
+#include "page_digest.h"
 
 #include <string.h>
 
