@@ -5,8 +5,6 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-import pytest
-
 import guests
 import harness
 import perf
@@ -22,6 +20,7 @@ mount -t devtmpfs dev /dev
 export PATH=/bin:/usr/bin
 echo ready
 read line
+echo going
 own_loop 2000 count & own_loop 3000 count
 wait
 {STAT} | sed 's/^/stat /'
@@ -31,9 +30,9 @@ echo 1 >/proc/sys/kernel/nmi_watchdog
 {STAT} | sed 's/^/watched /'
 dmesg | grep -i -e nmi -e 'unchecked msr' -e perf
 echo finished
-read line
+while sleep 1000; do :; done
 """
-GO_ON = f"console linux\r\r{harness.LEAVE_CONSOLE}"
+GO_ON = f"\rconsole linux\r\r{harness.LEAVE_CONSOLE}"
 
 
 def owners(port):
@@ -45,6 +44,15 @@ def recorder(port, path):
                             "-e", "instructions:uG", "-c", OUR_PERIOD,
                             "--symbols", guests.FOLDER / "linux" / "own_loop"],
                            stdin=subprocess.DEVNULL)
+
+
+def release_linux(session):
+    """Keys that share the line with a tool's frames can be lost, so they are typed until heard."""
+    while True:
+        session.send(GO_ON)
+        for _ in range(50):
+            if "going" in session.expect(r"linux\| going|rival\| sleep.took")[0]:
+                return
 
 
 @harness.shared
@@ -62,7 +70,7 @@ def recorded_tour(machine):
             while f"pid {process.pid}" not in owners(port):
                 assert process.poll() is None
             session.command("vm start rival", "vm rival started")
-            session.send(GO_ON)
+            release_linux(session)
             session.expect(r"linux\| finished")
             process.send_signal(signal.SIGINT)
             process.wait(harness.BOOT_SECONDS)
@@ -110,8 +118,12 @@ def test_the_nmi_watchdog_takes_one_of_the_two(machine):
 
 
 def test_tally_record_gets_its_own_overflows_meanwhile(machine):
-    in_loop = [sample for sample in recorded_tour(machine)[1] if sample.names[0] == "known_loop"]
-    assert len(in_loop) == pytest.approx(PER_ROUND * ALL_ROUNDS / OUR_PERIOD, rel=0.05)
+    samples = recorded_tour(machine)[1]
+    in_loop = [sample for sample in samples if sample.names[0] == "known_loop"]
+    due = PER_ROUND * ALL_ROUNDS / OUR_PERIOD
+    assert len(samples) > due
+    # The guest's own overflows would add a third. A short process may go without names.
+    assert 0.75 * due < len(in_loop) < 1.05 * due
 
 
 def test_no_nmi_goes_astray(machine):
