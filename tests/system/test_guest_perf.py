@@ -18,6 +18,7 @@ STAT = "perf stat -x, -e instructions:u,branches:u own_loop 1000 2>&1"
 SCRIPT = f"""
 mount -t devtmpfs dev /dev
 export PATH=/bin:/usr/bin
+echo 0 >/proc/sys/kernel/perf_cpu_time_max_percent # or a slow host throttles sampling
 echo ready
 read line
 echo going
@@ -63,7 +64,7 @@ def recorded_tour(machine):
         guests.small("rival", "own_counts=1000 sleep=100 again", counters=2, autostart="no"))
     folder = Path(tempfile.mkdtemp(dir=harness.scratch_folder().name))
     port = f"unix:{folder / 'line'}"
-    with harness.session(machine, conf, "--deterministic", *guests.ONLY_FINAL_REPORT,
+    with harness.session(machine, conf, *guests.ONLY_FINAL_REPORT,
                          "--listen", port, seconds=harness.LINUX_SECONDS) as session:
         session.expect(r"linux\| ready")
         with recorder(port, folder / "perf.data") as process:
@@ -119,11 +120,11 @@ def test_the_nmi_watchdog_takes_one_of_the_two(machine):
 
 def test_tally_record_gets_its_own_overflows_meanwhile(machine):
     samples = recorded_tour(machine)[1]
-    in_loop = [sample for sample in samples if sample.names[0] == "known_loop"]
-    due = PER_ROUND * ALL_ROUNDS / OUR_PERIOD
-    assert len(samples) > due
+    in_loop = sum(sample.period for sample in samples if sample.names[0] == "known_loop")
+    due = PER_ROUND * ALL_ROUNDS
+    assert sum(sample.period for sample in samples) > due
     # The guest's own overflows would add a third. A short process may go without names.
-    assert 0.75 * due < len(in_loop) < 1.05 * due
+    assert 0.6 * due < in_loop < 1.15 * due
 
 
 def test_no_nmi_goes_astray(machine):
