@@ -158,6 +158,16 @@ enum tally_side {
     TALLY_SIDE_COUNT
 };
 
+/* Where an event's values come from. All but the first are times, which are in nanoseconds. */
+enum tally_source {
+    TALLY_FROM_COUNTER,
+    TALLY_FROM_TASK_CLOCK,  /* the time of each side; SELF's is the core's own work */
+    TALLY_FROM_CPU_CLOCK,   /* the same, but SELF's includes the time that the core was idle */
+    TALLY_FROM_USER_TIME,   /* GUEST's time, times the share of its cycles in rings 1 to 3... */
+    TALLY_FROM_SYSTEM_TIME, /* ...or in ring 0 */
+    TALLY_FROM_DURATION,    /* the time that passed. It is GUEST's in a reading's first vCPU row */
+};
+
 struct tally_event {
     const char *name;     /* as it was written, with its group's modifiers added */
     const char *generic;  /* "cycles", "loads" and so on if it is that event, however spelt */
@@ -165,7 +175,20 @@ struct tally_event {
     uint64_t selector[2]; /* the second is for E-cores; 0 where it is unavailable */
     bool guest, host;     /* the sides that it asks for: both, unless it has :G or :H */
     bool joins_group;     /* of the event before it */
+    uint8_t source;       /* enum tally_source. A time that needs no counter has no selector */
+    bool asks_precision;  /* it has :p or :P, which changes nothing */
 };
+
+static inline bool tally_event_is_available(const struct tally_event *event)
+{
+    return event->selector[0] || event->selector[1] || event->source != TALLY_FROM_COUNTER;
+}
+
+/* Whether perf shows it in milliseconds, as it does task-clock and cpu-clock. */
+static inline bool tally_event_is_clock(const struct tally_event *event)
+{
+    return event->source == TALLY_FROM_TASK_CLOCK || event->source == TALLY_FROM_CPU_CLOCK;
+}
 
 struct tally_events {
     unsigned count;
@@ -186,6 +209,11 @@ struct tally_set;
 
 /* For tally_set_open(), beside TALLY_SET_REGIONS and TALLY_SET_EXIT_TIMES. */
 #define TALLY_SET_GATED 0x100 /* in place of the snapshot method */
+/*
+ * An event that cannot be counted is then no error, and the others are counted. It stays in the
+ * set's list as unavailable, with the reason in its note. The first start may find more of them.
+ */
+#define TALLY_SET_KEEP_UNAVAILABLE 0x200
 
 /* `events` is as for tally_events_parse(). The set covers the whole machine unless attached. */
 struct tally_set *tally_set_open(struct tally *tally, const char *events, unsigned flags);

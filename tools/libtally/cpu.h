@@ -14,6 +14,8 @@ struct encoding {
     bool available;
     uint64_t code;    /* a selector without levels or sides */
     struct text note; /* what it really counts, or why it is unavailable */
+    uint64_t extra;   /* the value of its extra register, which the code implies; or 0 */
+    uint8_t counters; /* the general counters that can count it, as bits; 0 if that is not known */
 };
 
 /* One kind of core. */

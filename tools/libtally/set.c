@@ -56,7 +56,7 @@ static void add_requests(struct tally_set *set, unsigned index)
 
 static bool set_prepare(struct tally_set *set, const char *events)
 {
-    if (set->flags & ~(WIRE_FLAGS | TALLY_SET_GATED))
+    if (set->flags & ~(WIRE_FLAGS | TALLY_SET_GATED | TALLY_SET_KEEP_UNAVAILABLE))
         return tally_fail(TALLY_ERROR_INVALID, "a set has no flags %#x", set->flags);
     set->events = tally_events_parse(set->tally, events);
     if (!set->events)

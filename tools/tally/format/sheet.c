@@ -42,7 +42,7 @@ static uint64_t selector_of(const struct tally_event *event)
 
 bool event_is_available(const struct tally_event *event)
 {
-    return selector_of(event);
+    return tally_event_is_available(event);
 }
 
 bool event_has_side(const struct tally_event *event, enum tally_side side)
