@@ -10,7 +10,7 @@
 #include "core/lib/config_value.h"
 #include "say.h"
 
-#define MAX_OPTIONS 64
+#define MAX_OPTIONS 192
 #define MAX_SECONDS 1e9
 
 /* What getopt_long() returns for an operand, and for the first option that has no letter. */

@@ -9,7 +9,7 @@
 
 #define MAX_OVERRIDES  32
 #define MAX_WORDS      256
-#define MAX_OWN_GROUPS 6
+#define MAX_OWN_GROUPS 12
 
 /* How long the hypervisor gets for its final reports once it has been told to stop. */
 #define TARGET_STOP_SECONDS 30
