@@ -1,6 +1,6 @@
 # Tests and their guests.
 
-.PHONY: test test-long quick soak unit guests
+.PHONY: test test-long quick soak unit guests event-tables
 
 TEST_PACKAGES := $(BUILD)/tests/packages.installed
 $(TEST_PACKAGES): | $(PACKAGES)
@@ -19,6 +19,11 @@ $(BUILD)/unit/%: tests/unit/%.c $$(call linked_sources,tests/unit/$$*.c) $(HEADE
 		$(wildcard tests/unit/*.h) | $(TEST_PACKAGES)
 	$(call step,CC)
 	$(CC) $(UNIT_CFLAGS) $(GLIB_CFLAGS) $< $(call links,$<) -lcmocka -o $@
+
+# perf's tables of events, which some unit tests read from the lab's cache.
+event-tables: | $(PACKAGES)
+	@tools/lab/lab fetch event-tables >/dev/null
+$(addprefix run-unit/test_,event_names metrics perf_tables): | event-tables
 
 unit: $(UNIT_TESTS:$(BUILD)/%=run-%)
 run-unit/%: $(BUILD)/unit/%
@@ -42,12 +47,12 @@ WORKERS := $(shell expr $$(nproc) + 1)
 PYTEST := TALLY_BUILD=$(abspath $(BUILD)) /usr/bin/python3 -m pytest -n $(WORKERS) tests/system
 
 test:
-	$(MAKE) $(IN_PARALLEL) all unit guests fuzz-briefly release
+	$(MAKE) $(IN_PARALLEL) all event-tables unit guests fuzz-briefly release
 	$(BUILD)/lab/lab setup qemu-amd
 	$(PYTEST) -m 'not long'
 
 test-long:
-	$(MAKE) $(IN_PARALLEL) all guests
+	$(MAKE) $(IN_PARALLEL) all event-tables guests
 	$(BUILD)/lab/lab setup qemu-amd
 	$(PYTEST) -m long
 

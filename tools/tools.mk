@@ -14,7 +14,7 @@ TOOL_CFLAGS = $(COMMON_CFLAGS) $(TOOL_INCLUDES) -D_GNU_SOURCE -DTALLY_VERSION='"
 # The level may be the builder's, or built into the compiler, and must not be defined twice.
 FORTIFY := -U_FORTIFY_SOURCE \
 	$(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
-LIBTALLY_LIBS := -larchive -lelf -lfdisk -lpfm -lsodium -pthread
+LIBTALLY_LIBS := -larchive -lelf -lfdisk -ljansson -lm -lpfm -lsodium -pthread
 TALLY_LIBS := -larchive -lbpf -ldw -lelf -lglib-2.0 -ljansson -lncurses -lm -liberty
 HEADERS += $(wildcard tools/libtally/*.h tools/tally/*.h tools/tally/*/*.h tools/tally/*/*/*.bt)
 # tally has its own copy of the freestanding helpers, since the library does not export them.

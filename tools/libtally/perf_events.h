@@ -16,6 +16,7 @@ struct named_event {
     uint32_t extra_msr; /* 0, or the extra register that goes with `code`, such as 0x1a6 */
     uint64_t extra_value;
     uint32_t counters; /* a bit for each general counter that can count it; 0 if it does not say */
+    double typical_latency; /* in cycles, as its maker measured it; or 0 */
     bool deprecated;
 };
 
@@ -35,6 +36,9 @@ const struct named_events *perf_events_of(const struct cpu_model *model);
  */
 MUST_CHECK bool perf_events_find(const struct cpu_model *model, const char *name,
                                  const struct named_event **event);
+
+/* Whether no call here would have to download anything. */
+bool perf_events_at_hand(void);
 
 /* Offers every name, if the tables are at hand. It never fetches them. */
 void perf_events_offer(const struct cpu_model *model, struct nearest *nearest);

@@ -62,6 +62,7 @@ private_apt() {
 }
 
 # apt_prepare STATE RELEASE: makes fresh apt state. Stale indexes name files that are gone.
+# APT_SETTINGS may override its settings.
 apt_prepare() {
     local state=$1 release=$2
     mkdir -p "$state"/{lists/partial,cache/archives/partial,none}
@@ -81,6 +82,7 @@ APT::Install-Recommends "false";
 APT::Sandbox::User "$(id -un 2>/dev/null || echo root)";
 Acquire::Languages "none";
 Acquire::Retries "3";
+${APT_SETTINGS-}
 Debug::NoLocking "true";
 #clear APT::Update::Pre-Invoke;
 #clear APT::Update::Post-Invoke;

@@ -62,8 +62,9 @@ fetch() {
     busybox) package_file bin/busybox apt_download busybox-static ;;
     memtest) package_file boot/memtest86+x64.bin apt_download memtest86+ ;;
     firmware) need_file "$OVMF" ovmf && echo "$OVMF" ;;
+    event-tables) fetch_tables ;;
     package) fetch_packages "${@:2}" ;;
     *) usage_error "cannot fetch '${1-}': choose kernel-cloud, kernel-generic, kernel-6.12," \
-        "modules-cloud, busybox, memtest, firmware or package NAME..." ;;
+        "modules-cloud, busybox, memtest, firmware, event-tables or package NAME..." ;;
     esac
 }
