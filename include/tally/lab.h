@@ -60,6 +60,11 @@ struct tally_emulator_info {
     const char *machine;      /* that was chosen */
     uint64_t boot_timeout_ms; /* after which a hypervisor that has not spoken never will */
     const char *log;          /* the path of the emulator's own messages; NULL until it is booted */
+    /*
+     * NULL, unless the hypervisor has refused to start and its line speaks of a tally.conf that
+     * was made from options, or of the machine's size. Then the cause, in terms of those options.
+     */
+    const char *failure;
 };
 
 const struct tally_emulator_info *tally_emulator_info(const struct tally_emulator *emulator);

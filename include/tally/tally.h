@@ -40,7 +40,7 @@ struct tally_options {
     void *context;
     void (*on_text)(void *context, const char *bytes, size_t size); /* the console, as it comes */
     void (*on_line)(void *context, const char *line);               /* the same, line by line */
-    bool (*gives_up)(void *context); /* asked often while a machine boots */
+    bool (*gives_up)(void *context); /* asked often during a boot, or an exec: port's start */
 };
 
 /* A machine of the lab, as for `tally run`: give a `config` or a `kernel`. lab.h can do more. */

@@ -1,4 +1,5 @@
 /* Links: tools/tally/html_report/counts.c tools/tally/html_report/digest.c
+ * tools/tally/html_report/log_line.c
  * tools/tally/html_report/log.c tools/tally/html_report/page.c tools/tally/html_report/read.c
  * tools/tally/html_report/recording.c tools/tally/html_report/trace.c
  * tools/tally/html_report/profile.c tools/tally/html_report/function_table.c

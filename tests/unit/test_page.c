@@ -1,4 +1,5 @@
 /* Links: -Itools -Itools/tally tools/tally/html_report/page.c tools/tally/html_report/counts.c
+ * tools/tally/html_report/log_line.c
  * tools/tally/html_report/log.c tools/tally/html_report/read.c tools/tally/html_report/trace.c
  * tools/tally/html_report/digest.c tools/tally/trace/names.c tools/tally/format/histogram.c
  * tools/tally/format/sheet.c tools/tally/format/summary.c tools/tally/format/cell.c

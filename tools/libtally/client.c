@@ -8,10 +8,13 @@
 #include "lab_events.h"
 #include "link.h"
 #include "port.h"
+#include "process.h"
 
 /* A request costs the target exits, so we ask when a line hints at a change, or may be lost. */
 #define VM_POLL_MS        (2 * SECOND_MS)
 #define VM_ENDING_POLL_MS 50
+
+#define COMMAND_END_MS 200 /* from the end of its output to its own */
 
 struct tally *client_create(const struct tally_options *options, const char *port)
 {
@@ -55,6 +58,8 @@ struct tally *tally_connect_with_key(const char *port, const char *key,
                                      const struct tally_options *options)
 {
     struct tally *tally;
+    struct port opened;
+    int status;
 
     port = port ? port : getenv("TALLY_PORT");
     if (!port || !*port) {
@@ -64,10 +69,18 @@ struct tally *tally_connect_with_key(const char *port, const char *key,
     tally = client_create(options, port);
     if (!tally)
         return NULL;
-    tally->rpc.file =
-        link_open(port, key, tally->rpc.options.baud, &tally->rpc.link, &tally->command);
+    opened = (struct port){.name = port,
+                           .baud = tally->rpc.options.baud,
+                           .gives_up = tally->rpc.options.gives_up,
+                           .context = tally->rpc.options.context};
+    tally->rpc.file = link_open(&opened, key, &tally->rpc.link);
+    tally->command = opened.command;
+    tally->rpc.has_command = opened.command.pid;
     if (tally->rpc.file >= 0 && rpc_open(&tally->rpc) && client_greet(tally))
         return tally;
+    if (tally->command.pid && tally_error_code() == TALLY_ERROR_LINK &&
+        (status = process_await_end(tally->command.pid, COMMAND_END_MS)) > 0)
+        tally_fail(TALLY_ERROR_LINK, "%s; its command ended with status %d", tally_error(), status);
     tally_close(tally);
     return NULL;
 }
@@ -77,8 +90,8 @@ void tally_close(struct tally *tally)
     if (!tally)
         return;
     rpc_close(&tally->rpc);
-    if (tally->command)
-        port_end_command(tally->command);
+    if (tally->command.pid)
+        port_end_command(&tally->command);
     if (tally->on_close)
         tally->on_close(tally->owner);
     free(tally);

@@ -1,9 +1,8 @@
 /* What lies behind tally.h's machine. One thread at a time may use it. */
 #pragma once
 
-#include <sys/types.h>
-
 #include "description.h"
+#include "port.h"
 #include "rpc.h"
 
 struct tally {
@@ -11,7 +10,7 @@ struct tally {
     struct description description;
     const char *output; /* of the last operation on a VM */
     struct text kept_output;
-    pid_t command;                 /* of an exec: port, or 0 */
+    struct port_command command;   /* of an exec: port */
     bool held_back[MAX_VMS];       /* until tally_start_vms() */
     void (*on_close)(void *owner); /* ends a machine that tally_boot() has made */
     void *owner;

@@ -7,7 +7,7 @@
 #include "clock.h"
 #include "configuration.h"
 #include "link.h"
-#include "machine.h"
+#include "machine_failure.h"
 #include "plain_console.h"
 #include "program_service.h"
 #include "sized.h"
@@ -28,6 +28,7 @@ struct tally_emulator {
     struct plan plan;                /* the configuration's as the lab needs it; it owns nothing */
     struct machine machine;
     bool was_booted;
+    struct text failure;
 
     struct tally_program_options program;
 
@@ -54,8 +55,18 @@ static void pass_line(void *context, const char *line)
 {
     struct tally_emulator *emulator = context;
 
+    if (!emulator->failure.length)
+        emulator->failure = machine_explain_refusal(&emulator->machine, &emulator->plan, line);
+    emulator->info.failure = emulator->failure.length ? emulator->failure.chars : NULL;
     if (emulator->user.on_line)
         emulator->user.on_line(emulator->user.context, line);
+}
+
+static struct text explain_end(void *context)
+{
+    const struct tally_emulator *emulator = context;
+
+    return machine_explain_end(&emulator->machine);
 }
 
 /* A file that was written for a real machine should run unchanged in the lab. */
@@ -110,7 +121,8 @@ static bool set_up(struct tally_emulator *emulator, const struct tally_options *
     if (!machine_read_kind(options->machine, &choice.kind))
         return tally_fail(tally_error_code(), "machine '%s': %s", options->machine, tally_error());
     if (!choice.home || (user->listen && !hub_check_address(user->listen)) ||
-        !machine_choose(machine, &choice, &emulator->plan))
+        !machine_choose(machine, &choice, &emulator->plan) ||
+        !machine_check_size(machine, &emulator->plan))
         return false;
 
     pass_note(emulator, machine_explain_choice(machine));
@@ -232,6 +244,7 @@ struct tally *tally_emulator_boot(struct tally_emulator *emulator)
 
     rpc = &tally->rpc;
     rpc->emulated = true;
+    rpc->explain_end = explain_end;
     rpc->link = link;
     rpc->file = emulator->machine.serial;
     emulator->machine.serial = -1;
@@ -241,7 +254,7 @@ struct tally *tally_emulator_boot(struct tally_emulator *emulator)
                                emulator->options.deterministic)))
         return tally;
     if (rpc->last_words.length)
-        tally_fail(rpc->state.error, "%s", rpc->last_words.chars);
+        tally_fail(rpc->state.error, "%s", emulator->info.failure ?: rpc->last_words.chars);
     tally_close(tally);
     return NULL;
 }
@@ -269,6 +282,7 @@ struct tally_console *tally_emulator_boot_console(struct tally_emulator *emulato
         (hub.listen && !(emulator->hub = hub_start(&hub))) ||
         !plain_console_open(&emulator->console, emulator->machine.serial, &options, idle))
         return NULL;
+    emulator->console.explain_end = explain_end;
     return &emulator->console;
 }
 

@@ -16,12 +16,10 @@ static const struct link_type {
     {"", port_open_tty, &serial_link_ops},
 };
 
-int link_open(const char *name, const char *key, unsigned baud, struct link_setup *setup,
-              pid_t *command)
+int link_open(struct port *port, const char *key, struct link_setup *setup)
 {
     const struct link_type *type = types;
-    struct port port = {.name = name, .baud = baud};
-    int file;
+    const char *name = port->name;
 
     while (strncasecmp(name, type->prefix, strlen(type->prefix)) != 0)
         type++;
@@ -33,8 +31,6 @@ int link_open(const char *name, const char *key, unsigned baud, struct link_setu
     }
     if (setup->is_remote && !link_key_read(key, setup->key))
         return -1;
-    port.place = name + strlen(type->prefix);
-    file = type->open(&port);
-    *command = port.command;
-    return file;
+    port->place = name + strlen(type->prefix);
+    return type->open(port);
 }

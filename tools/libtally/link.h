@@ -5,10 +5,9 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
 #include "channel.h"
 #include "link_setup.h"
+#include "port.h"
 
 struct link_receiver {
     void (*take_frame)(void *context, struct blob payload);
@@ -59,8 +58,6 @@ static inline bool link_has_ended(const struct link *link)
 
 /*
  * Opens a port, by the prefix of its name. Returns a descriptor that does not block, or -1 with an
- * error. `key` is as for tally_connect_with_key(). `command` gets the process that
- * port_end_command() must end, or else 0.
+ * error. `key` is as for tally_connect_with_key(). It fills in the port's `place` and `command`.
  */
-int link_open(const char *name, const char *key, unsigned baud, struct link_setup *setup,
-              pid_t *command);
+int link_open(struct port *port, const char *key, struct link_setup *setup);

@@ -10,6 +10,7 @@
 
 #include "clock.h"
 #include "image.h"
+#include "machine_failure.h"
 #include "port.h"
 #include "tally/lab.h"
 
@@ -20,9 +21,8 @@
 
 #define QEMU_MAX_CORES 255
 
-/* The lab's exit statuses. */
-#define LAB_BAD_USAGE 2
-#define LAB_NO_QEMU   3 /* none that can take the plugin, and so none that counts */
+/* The lab's exit status if no QEMU can take the plugin, so that none counts. */
+#define LAB_NO_QEMU 3
 
 /* Bochs's disk takes the machine's own time, for which the firmware waits in a loop. */
 #define BOCHS_MS_PER_MIB (10 * SECOND_MS)
@@ -96,8 +96,11 @@ static bool gets_spare_core(const struct machine_options *options, const struct 
 bool machine_choose(struct machine *machine, const struct machine_options *options,
                     const struct plan *plan)
 {
-    *machine = (struct machine){
-        .options = *options, .file_bytes = plan_file_bytes(plan), .serial = -1, .adapter = -1};
+    *machine = (struct machine){.options = *options,
+                                .is_memory_chosen = options->memory,
+                                .file_bytes = plan_file_bytes(plan),
+                                .serial = -1,
+                                .adapter = -1};
     if (options->deterministic && !check_deterministic(options, plan))
         return false;
     if (!choose_kind(machine))
@@ -190,8 +193,10 @@ static bool start_emulator(struct machine *machine, uint16_t serial_port, int ad
                                NULL,
                                NULL};
     const char **more = arguments + ARRAY_SIZE(arguments) - 4;
-    struct process_spec spec = {
-        .arguments = arguments, .input = PROCESS_NO_FILE, .inherited = adapter};
+    struct process_spec spec = {.arguments = arguments,
+                                .input = PROCESS_NO_FILE,
+                                .inherited = adapter,
+                                .is_shielded = true};
     bool started;
 
     if (options->deterministic)
@@ -209,18 +214,10 @@ static bool start_emulator(struct machine *machine, uint16_t serial_port, int ad
         open(machine->log.chars, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, S_IRUSR | S_IWUSR);
     if (spec.output < 0)
         return error_from_errno("make the emulator's log");
+    machine->oom_kills = machine_count_oom_kills();
     started = process_start(&spec, &machine->emulator);
     close(spec.output);
     return started;
-}
-
-static bool explain_no_connection(struct machine *machine)
-{
-    const char *name = machine_names[machine->options.kind];
-
-    if (machine_stop(machine) == LAB_BAD_USAGE)
-        return tally_fail(TALLY_ERROR_UNSUPPORTED, "%s cannot be started in this way", name);
-    return tally_fail(TALLY_ERROR_LAB, "%s did not start", name);
 }
 
 static bool accept_serial(struct machine *machine, int listener)
@@ -233,7 +230,7 @@ static bool accept_serial(struct machine *machine, int listener)
     /* One more look after the emulator's end: it may have connected and spoken first. */
     while (poll(&waiting, 1, CONNECT_POLL_MS) <= 0) {
         if (hopeless)
-            return explain_no_connection(machine);
+            return machine_explain_no_start(machine);
         hopeless = process_has_ended(machine->emulator) || clock_ms() > deadline;
     }
     machine->serial = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);

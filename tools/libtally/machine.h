@@ -39,6 +39,8 @@ struct machine_options {
 struct machine {
     struct machine_options options; /* with every choice made */
     bool is_automatic;              /* the kind was left to us */
+    bool is_memory_chosen;          /* by the user */
+    uint64_t oom_kills;             /* on this computer, before the emulator started */
     struct kvm_offer kvm;           /* if the kind was MACHINE_AUTO or MACHINE_KVM */
     uint64_t file_bytes;            /* that the firmware must read */
     struct scratch scratch;

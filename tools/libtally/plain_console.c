@@ -79,7 +79,8 @@ static bool receive_text(struct tally_console *console)
     ssize_t size = read(console->file, bytes, sizeof(bytes));
 
     if (size == 0 || (size < 0 && errno != EAGAIN))
-        return tally_fail(TALLY_ERROR_LINK, "the machine was reset, or its emulator ended");
+        return tally_fail(TALLY_ERROR_LINK, "%s",
+                          console->explain_end(console->options.context).chars);
     sender_heard(&console->sender);
     for (ssize_t i = 0; i < size; i++) {
         const char *line = console_take(&console->console, bytes[i]);

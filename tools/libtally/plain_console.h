@@ -2,11 +2,13 @@
 #pragma once
 
 #include "console.h"
+#include "core/lib/text.h"
 #include "sender.h"
 
 struct tally_console {
     int file; /* stays its owner's */
     struct tally_options options;
+    struct text (*explain_end)(void *context); /* with the options' context; set it after opening */
     struct console console;
     struct tally_console_state state;
     struct sender sender;

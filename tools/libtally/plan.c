@@ -19,6 +19,17 @@
 #define BYTES_PER_NETWORK_QUEUE       (196 * KIB) /* from each VM to each other of its network */
 #define BYTES_PER_PAGE_TABLE_BYTE     128
 
+struct text plan_option(const struct plan *plan, enum config_vm_key key)
+{
+    struct text option = {0};
+
+    if (key == VM_KEY_CORES)
+        text_add(&option, plan->overrides_cores ? "--set cores" : "--vcpus");
+    else
+        text_add(&option, "--%s%s", key > VM_KEY_CORES ? "set " : "", config_vm_key_name(key));
+    return option;
+}
+
 bool plan_error(const struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
                 const char *format, ...)
 {
@@ -29,8 +40,7 @@ bool plan_error(const struct plan *plan, const struct config_vm *vm, enum config
     vsnprintf(cause, sizeof(cause), format, arguments);
     va_end(arguments);
     if (!plan->origin)
-        return tally_fail(TALLY_ERROR_INVALID, "--%s: %s",
-                          key == VM_KEY_CORES ? "vcpus" : config_vm_key_name(key), cause);
+        return tally_fail(TALLY_ERROR_INVALID, "%s: %s", plan_option(plan, key).chars, cause);
     return tally_fail(TALLY_ERROR_CONFIG, "%s:%u: %s", plan->origin, vm->line[key], cause);
 }
 

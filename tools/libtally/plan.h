@@ -61,6 +61,9 @@ MUST_CHECK bool plan_check(struct plan *plan);
 
 void plan_release(struct plan *plan);
 
+/* The option that sets a key of a single guest, such as --memory or --set clock. */
+struct text plan_option(const struct plan *plan, enum config_vm_key key);
+
 /* Refuses the plan on account of one key, citing its line or its option. Returns false. */
 bool plan_error(const struct plan *plan, const struct config_vm *vm, enum config_vm_key key,
                 const char *format, ...) PRINTF(4);

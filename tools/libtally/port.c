@@ -5,10 +5,9 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
-#include <poll.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -16,11 +15,8 @@
 #include <unistd.h>
 
 #include "core/lib/config.h"
-#include "process.h"
 
 #define CONNECT_SECONDS  4
-#define COMMAND_END_MS   1000
-#define COMMAND_POLL_MS  5
 #define HIGHEST_TCP_PORT 65535
 
 #define SOCKET_BUFFER_BYTES (2 * MIB)
@@ -157,33 +153,6 @@ int port_open_unix(struct port *port)
         return -1;
     file = connect_to(&address, sizeof(address));
     return file < 0 ? open_error(TALLY_ERROR_LINK, name, strerror(errno)) : file;
-}
-
-int port_open_command(struct port *port)
-{
-    const char *name = port->name, *command = port->place;
-    const char *arguments[] = {"/bin/sh", "-c", command, NULL};
-    struct process_spec spec = {.arguments = arguments};
-    int ends[2];
-
-    if (!*command)
-        return open_error(TALLY_ERROR_INVALID, name, "expected exec:COMMAND");
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends))
-        return open_error(TALLY_ERROR_LINK, name, strerror(errno));
-    fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    spec.input = spec.output = ends[1];
-    if (!process_start(&spec, &port->command))
-        ends[0] = discard(ends[0]);
-    close(ends[1]);
-    return ends[0];
-}
-
-void port_end_command(pid_t command)
-{
-    kill(-command, SIGTERM);
-    for (int ms = 0; ms < COMMAND_END_MS && !process_has_ended(command); ms += COMMAND_POLL_MS)
-        poll(NULL, 0, COMMAND_POLL_MS);
-    process_kill(command);
 }
 
 /* Returns what is wrong, or NULL. */

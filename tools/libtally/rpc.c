@@ -18,6 +18,7 @@
 
 /* How long a request may go unanswered. */
 #define EMULATED_PATIENCE_MS (90 * SECOND_MS)
+#define COMMAND_PATIENCE_MS  (15 * SECOND_MS) /* for the first, as with `ssh HOST ipmitool ...` */
 #define BYE_PATIENCE_MS      SECOND_MS
 
 #define EMULATED_KVM_BAUD 600
@@ -107,8 +108,8 @@ static bool explain_end(struct rpc *rpc)
 {
     if (rpc->last_words.length)
         return rpc_break(rpc, TALLY_ERROR_HYPERVISOR, "%s", rpc->last_words.chars);
-    if (rpc->emulated)
-        return rpc_break(rpc, TALLY_ERROR_LINK, "the machine was reset, or its emulator ended");
+    if (rpc->explain_end && !rpc->breakage.length)
+        return rpc_break(rpc, TALLY_ERROR_LINK, "%s", rpc->explain_end(rpc->options.context).chars);
     if (!rpc->answered_at && rpc->last_line.length)
         return rpc_break(rpc, TALLY_ERROR_LINK, "%s closed after saying: %s", rpc->port.chars,
                          rpc->last_line.chars);
@@ -201,6 +202,8 @@ static bool complete(struct rpc *rpc, struct transfer *transfer)
         return explain_end(rpc);
     rpc->transfer = transfer;
     transfer_start(transfer, clock_ms());
+    if (rpc->has_command && !rpc->answered_at)
+        transfer->patience_ms = COMMAND_PATIENCE_MS;
     while (works && !transfer->is_done) {
         struct pollfd waiting = {.fd = rpc->file, .events = POLLIN};
         uint64_t deadline =

@@ -21,9 +21,11 @@ struct rpc_service {
 
 /* Set the first group and zero the rest. */
 struct rpc {
-    int file;               /* ours from rpc_open() on, even if that fails */
-    struct link_setup link; /* the same for its adapter */
-    bool emulated;          /* and booted here */
+    int file;                                  /* ours from rpc_open() on, even if that fails */
+    struct link_setup link;                    /* the same for its adapter */
+    bool emulated;                             /* and booted here */
+    bool has_command;                          /* which may take its time to connect */
+    struct text (*explain_end)(void *context); /* of an emulator, with the options' context */
     struct tally_options options;
     struct text port; /* or the lab machine's name */
 

@@ -11,8 +11,10 @@ static bool start_cleaner(struct scratch *scratch)
 {
     const char *arguments[] = {"/bin/sh", "-c", "read -r _; command -p rm -rf -- \"$0\"",
                                scratch->path, NULL};
-    struct process_spec spec = {
-        .arguments = arguments, .output = PROCESS_NO_FILE, .outlives_us = true};
+    struct process_spec spec = {.arguments = arguments,
+                                .output = PROCESS_NO_FILE,
+                                .outlives_us = true,
+                                .is_shielded = true};
     int ends[2];
     bool started;
 

@@ -5,7 +5,7 @@
 #include "tally/tally.h"
 
 #define TICK_MS         200
-#define TIMEOUT_SECONDS 5
+#define TIMEOUT_SECONDS 15 /* enough for a port's command to end */
 
 static const char usage[] =
     "Usage: tally attach [PORT] --listen unix:PATH [--baud RATE] [--key FILE]\n"
@@ -55,9 +55,15 @@ static int share(struct tally *tally, const char *listen)
     return STATUS_SIGNAL + terminal_stop_signal();
 }
 
+static bool gives_up(void *unused)
+{
+    (void)unused;
+    return terminal_stop_signal();
+}
+
 static int attach_main(int argc, char **argv)
 {
-    struct settings settings = {.options.name = command_title.chars};
+    struct settings settings = {.options = {.name = command_title.chars, .gives_up = gives_up}};
     struct option_group group = {"Serial line", specs, ARRAY_SIZE(specs), take_option, &settings};
     const char *port = options_parse(argc, argv, usage, &group, 1);
     struct tally *tally;
@@ -70,7 +76,7 @@ static int attach_main(int argc, char **argv)
     terminal_catch_signals(TIMEOUT_SECONDS);
     tally = tally_connect_with_key(port ? port : settings.port, settings.key, &settings.options);
     if (!tally)
-        return say_error();
+        return terminal_stop_signal() ? STATUS_SIGNAL + terminal_stop_signal() : say_error();
     status = share(tally, settings.options.listen);
     tally_close(tally);
     return status;

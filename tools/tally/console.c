@@ -29,7 +29,7 @@ static void show_text(void *context, const char *bytes, size_t size)
     struct attachment *attachment = context;
 
     fwrite(bytes, 1, size, stdout);
-    if (fflush(stdout))
+    if (fflush(stdout) || ferror(stdout))
         session_lose_output(&attachment->session);
     attachment->last_traffic_at = clock_ms();
 }

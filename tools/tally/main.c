@@ -1,10 +1,10 @@
-#include <errno.h>
 #include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/output.h"
 #include "command.h"
 #include "core/lib/text.h"
 
@@ -44,32 +44,26 @@ static int dispatch(int argc, char **argv)
     return STATUS_OK;
 }
 
-/* A standard stream that was left closed would become the next file that we open. */
+/*
+ * A standard stream that was left closed would become the next file that we open. Writing to a
+ * closed standard output must still fail.
+ */
 static void fill_closed_streams(void)
 {
-    int file;
-
-    do
-        file = open("/dev/null", O_RDWR);
-    while (file >= 0 && file <= STDERR_FILENO);
-    close(file);
+    for (int file = STDIN_FILENO; file <= STDERR_FILENO; file++)
+        if (fcntl(file, F_GETFD) < 0)
+            open("/dev/null", file == STDOUT_FILENO ? O_RDONLY : O_RDWR);
 }
 
 int main(int argc, char **argv)
 {
-    int status;
-
     fill_closed_streams();
+    output_watch();
     setvbuf(stderr, NULL, _IOLBF, 0);
     signal(SIGCHLD, SIG_DFL);
     if (argc < 2) {
         print_usage(stderr);
         return STATUS_BAD_INPUT;
     }
-    status = dispatch(argc - 1, argv + 1);
-    if (status == STATUS_OK && fflush(stdout)) {
-        say("cannot write the output: %s", strerror(errno));
-        return STATUS_MACHINE_FAILED;
-    }
-    return status;
+    return dispatch(argc - 1, argv + 1);
 }

@@ -244,6 +244,7 @@ static int run_script(struct probe_job *job)
         return STATUS_BAD_INPUT;
     options->buffer_bytes = job->buffer.options.buffer_bytes ?: TALLY_DEFAULT_STREAM_BYTES;
     options->context = job;
+    job->session.measures = true;
     options->on_output = write_output;
     options->on_warning = write_warning;
     job->session.target.machine.buffer_bytes =

@@ -1,11 +1,14 @@
 #include <errno.h>
+#include <fcntl.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "cli/options.h"
+#include "cli/output.h"
 #include "command.h"
 #include "html_report/profile.h"
 #include "html_report/readers.h"
+#include "perf/format.h"
 
 #define MAX_FILE_BYTES (2 * GIB)
 
@@ -121,22 +124,40 @@ static bool are_one_file(const char *path, const char *other_path)
            one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
+/* It has said why if it fails. */
 static bool write_page(const struct page *page, const char *path, bool is_text)
 {
-    FILE *out = strcmp(path, "-") == 0 ? stdout : fopen(path, "we");
-    bool is_written;
+    FILE *out = strcmp(path, "-") == 0 ? stdout : output_open(path, O_TRUNC);
 
     if (!out)
-        return tally_fail(TALLY_ERROR_FILE, "cannot write %s: %s", path, strerror(errno));
+        return false;
     (is_text ? page_print : page_write)(page, out);
-    is_written = fflush(out) == 0 && !ferror(out) && (out == stdout || fclose(out) == 0);
-    if (is_written && strcmp(path, "-") != 0)
+    if (out != stdout && fclose(out) == 0 && !output_status())
         say("wrote %s", path);
-    return is_written ||
-           tally_fail(TALLY_ERROR_SYSTEM, "cannot write %s: %s", path, strerror(errno));
+    return true;
 }
 
-static bool report(const struct settings *settings, const char *const *paths, unsigned count)
+/* The text has them among its notes, but nobody may ever open the page. */
+static void say_omissions(const struct page *page)
+{
+    const json_t *omission;
+    size_t i;
+
+    json_array_foreach (page->omissions, i, omission)
+        say("warning: %s", json_string_value(omission));
+}
+
+/* Someone whose recording was killed will look for it under the name that they gave. */
+static void mention_partial_recording(const char *path)
+{
+    g_autofree char *partial = g_strconcat(path, PERF_PARTIAL_SUFFIX, NULL);
+
+    if (g_file_test(partial, G_FILE_TEST_IS_REGULAR))
+        say("a recording that has not ended, or was killed, is in %s; 'tally report %s' reads it",
+            partial, partial);
+}
+
+static int report(const struct settings *settings, const char *const *paths, unsigned count)
 {
     g_autofree char *title =
         count == 1 ? g_strdup(basename(paths[0])) : g_strdup_printf("%s to %s", paths[0], paths[1]);
@@ -144,15 +165,23 @@ static bool report(const struct settings *settings, const char *const *paths, un
     struct page page = page_create(title);
     struct text cause = {0};
     bool worked = true;
+    int status = STATUS_OK;
 
-    for (unsigned i = 0; worked && i < count; i++)
+    for (unsigned i = 0; worked && i < count; i++) {
+        mention_partial_recording(paths[i]);
         worked = read_file(&page, &profile, paths[i]);
+    }
     if (worked && profile.count && !profile_show(&profile, &page, &cause))
         worked = tally_fail(TALLY_ERROR_INVALID, "%s: %s", title, cause.chars);
-    worked = worked && write_page(&page, settings->output, settings->profile.is_text);
+    if (worked && (!settings->profile.is_text || strcmp(settings->output, "-") != 0))
+        say_omissions(&page);
+    if (!worked)
+        status = say_error();
+    else if (!write_page(&page, settings->output, settings->profile.is_text))
+        status = STATUS_BAD_INPUT;
     page_free(&page);
     profile_free(&profile);
-    return worked;
+    return status;
 }
 
 static int report_main(int argc, char **argv)
@@ -162,7 +191,7 @@ static int report_main(int argc, char **argv)
     struct operands files = options_split(argc, argv, usage, &group, 1);
     g_autofree char *usual_output = NULL;
     const char *last;
-    bool worked;
+    int status;
 
     for (char **word = files.program; word && *word && files.count < MAX_OPERANDS; word++)
         files.words[files.count++] = *word;
@@ -179,9 +208,9 @@ static int report_main(int argc, char **argv)
     for (unsigned i = 0; i < files.count; i++)
         if (are_one_file(files.words[i], settings.output))
             usage_error(argv[0], "the page would replace", files.words[i]);
-    worked = report(&settings, files.words, files.count);
+    status = report(&settings, files.words, files.count);
     free(settings.processes);
-    return worked ? STATUS_OK : say_error();
+    return status;
 }
 
 const struct command report_command = {"report", "make a web page of a log, recording or trace",

@@ -1,6 +1,10 @@
 #include "trace/trace.h"
 
+#include <sys/stat.h>
+
 #include "cli/home.h"
+#include "cli/output.h"
+#include "cli/terminal.h"
 #include "command.h"
 #include "format/cell.h"
 #include "session/results.h"
@@ -100,6 +104,7 @@ static void note_method(struct trace_job *job)
 static void present(struct trace_job *job, bool is_whole)
 {
     json_auto_t *rows = NULL;
+    struct stat facts;
 
     job->notes = g_ptr_array_new_with_free_func(g_free);
     note_losses(job, is_whole);
@@ -111,6 +116,8 @@ static void present(struct trace_job *job, bool is_whole)
     if (job->options.aggregated && !(is_whole && (rows = trace_fetch_table(job))))
         return;
     results_replace(job->out);
+    if (fstat(output_descriptor(job->out), &facts) == 0 && S_ISREG(facts.st_mode))
+        terminal_allow_any_time();
     if (rows)
         trace_print_table(job, rows);
     else

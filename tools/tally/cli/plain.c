@@ -1,6 +1,7 @@
 #include "plain.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -41,7 +42,8 @@ void plain_write(struct plain *plain, const char *bytes, size_t size)
             show_byte(plain, (uint8_t)bytes[i]);
     else
         fwrite(bytes, 1, size, plain->file);
-    fflush(plain->file);
+    if ((fflush(plain->file) || ferror(plain->file)) && !plain->error)
+        plain->error = errno;
 }
 
 void plain_finish(struct plain *plain)

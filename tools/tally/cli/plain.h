@@ -8,6 +8,7 @@
 /* Set `file`, or leave it NULL to discard everything, and zero the rest. */
 struct plain {
     FILE *file;
+    int error; /* the errno of the first write that has failed, or 0 */
     bool mid_line;
     struct utf8_decoder decoder;
     size_t held_count;

@@ -11,13 +11,16 @@
 #define KEY_DETACH    0x1d /* Ctrl-] */
 
 /*
- * From now on SIGINT and SIGTERM only ask us to stop. If we are still here `timeout_seconds`
- * later, say because nobody reads our output, they take effect after all.
+ * From now on SIGINT, SIGTERM and SIGHUP only ask us to stop. If we are still here
+ * `timeout_seconds` later, say because nobody reads our output, they take effect after all.
  */
 void terminal_catch_signals(unsigned timeout_seconds);
 
-/* The first of those two that came, or 0. */
+/* The first of those that came, or 0. */
 int terminal_stop_signal(void);
+
+/* Lifts that time limit, for saving results to a file, which waits for nobody. */
+void terminal_allow_any_time(void);
 
 /* For long work after one of them, which only another is to end. */
 void terminal_forget_stop_signal(void);

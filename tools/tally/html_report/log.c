@@ -3,13 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "core/lib/frame.h"
 #include "format/cell.h"
 #include "format/summary.h"
+#include "log_line.h"
 #include "readers.h"
 #include "tally/console.h"
 
 #define SHOWN_LINES 2000
+#define MAX_NAMES   1024
 
 /* The lines that a sound report has once for each vCPU. */
 enum tallied_line {
@@ -29,9 +30,10 @@ struct log_vm {
     struct arriving {
         unsigned number, lines[TALLIED_LINES], guest_lines, host_lines;
         uint64_t elapsed;
-        bool is_damaged;
+        bool has_begun, is_damaged;
     } arriving;
     struct summary_report last; /* that was sound */
+    bool has_lost_last;         /* a later one was not */
     GArray *moments;
 };
 
@@ -41,6 +43,8 @@ struct log {
     struct log_vm vms[MAX_VMS]; /* in the summary's order */
     uint64_t tsc_khz, damaged_reports, line_count;
     GQueue lines;
+    GPtrArray *names; /* of the VMs that have started or reported */
+    char *quoter;     /* the first guest whose console has a report line, or NULL */
 };
 
 static bool same(const char *a, const char *b)
@@ -66,8 +70,8 @@ static void tally_line(struct arriving *arriving, const struct tally_report_line
     bool is_guest = same(line->side, "GUEST"), is_host = same(line->side, "HOST");
     bool is_total = same(line->side, "CORE") && same(line->name, "TOTAL");
 
-    if (arriving->number != line->number)
-        *arriving = (struct arriving){.number = line->number};
+    arriving->number = line->number;
+    arriving->has_begun = true;
     arriving->guest_lines += is_guest;
     arriving->host_lines += is_host;
     arriving->lines[GUEST_TIME_LINES] += same(line->name, "GUEST_TSC");
@@ -98,25 +102,60 @@ static bool is_sound(const struct arriving *arriving, const struct summary_repor
     return agrees;
 }
 
+static void leave_report_out(struct log *log, struct log_vm *vm)
+{
+    log->damaged_reports++;
+    vm->has_lost_last = true;
+    vm->arriving = (struct arriving){0};
+}
+
 static void end_report(struct log *log, struct log_vm *vm, const struct summary_report *report)
 {
     struct moment moment = {vm->arriving.elapsed, report->guest, report->host,
                             !same(report->state.chars, "running") &&
                                 !same(report->state.chars, "paused")};
 
-    if (is_sound(&vm->arriving, report)) {
-        vm->moments = vm->moments ?: g_array_new(false, false, sizeof(moment));
-        g_array_append_val(vm->moments, moment);
-        vm->last = *report;
-    } else {
-        log->damaged_reports++;
+    if (!is_sound(&vm->arriving, report)) {
+        leave_report_out(log, vm);
+        return;
     }
+    vm->moments = vm->moments ?: g_array_new(false, false, sizeof(moment));
+    g_array_append_val(vm->moments, moment);
+    vm->last = *report;
+    vm->has_lost_last = false;
     vm->arriving = (struct arriving){0};
+}
+
+static void note_name(struct log *log, const char *name)
+{
+    if (log->names->len < MAX_NAMES &&
+        !g_ptr_array_find_with_equal_func(log->names, name, g_str_equal, NULL))
+        g_ptr_array_add(log->names, g_strdup(name));
+}
+
+/*
+ * A logger's number may run into the VM's name, as in the "12-web" of grep's context lines. That
+ * shows only if the name is known.
+ */
+static const char *find_known_name(const struct log *log, const char *text)
+{
+    size_t length = strcspn(text, ":"), most = strspn(text, "0123456789-.TZ");
+
+    for (size_t skipped = 0; most && skipped <= most; skipped++) {
+        for (unsigned i = 0; i < log->names->len; i++) {
+            const char *name = log->names->pdata[i];
+
+            if (strlen(name) + skipped == length && g_str_has_prefix(text + skipped, name))
+                return text + skipped;
+        }
+    }
+    return text;
 }
 
 static void take_report_line(struct log *log, const struct tally_report_line *line,
                              const char *text)
 {
+    note_name(log, line->vm);
     summary_take_line(&log->summary, text);
     if (same(line->side, "COVERAGE"))
         page_note(log->page, page_text("%s: %s was scaled, having given its counter up for a time.",
@@ -124,6 +163,8 @@ static void take_report_line(struct log *log, const struct tally_report_line *li
     for (unsigned i = 0; i < log->summary.vm_count; i++) {
         if (!same(log->summary.vms[i].name, line->vm))
             continue;
+        if (log->vms[i].arriving.has_begun && log->vms[i].arriving.number != line->number)
+            leave_report_out(log, &log->vms[i]);
         tally_line(&log->vms[i].arriving, line, text);
         if (same(line->side, "STATE"))
             end_report(log, &log->vms[i], &log->summary.vms[i].whole);
@@ -132,7 +173,11 @@ static void take_report_line(struct log *log, const struct tally_report_line *li
 
 static void take_banner_line(struct log *log, const char *words)
 {
-    if (g_str_has_prefix(words, "TSC at "))
+    char name[MAX_VM_NAME + 1];
+
+    if (fnmatch("vm * started", words, 0) == 0 && sscanf(words, "vm %31s", name) == 1)
+        note_name(log, name);
+    else if (g_str_has_prefix(words, "TSC at "))
         log->tsc_khz = strtoull(words + strlen("TSC at "), NULL, 10);
     else if (fnmatch("* (family 0x*", words, 0) == 0)
         page_describe(log->page, page_text("A serial log from %.*s",
@@ -143,52 +188,23 @@ static void take_banner_line(struct log *log, const char *words)
         page_note(log->page, page_text(MODEL_NOTE));
 }
 
-/* Skips noise, control sequences and a terminal program's time stamp. No guest can write there. */
-static const char *find_start(const char *line)
+static void take_line(void *context, enum log_speaker speaker, const char *text)
 {
-    for (const char *end;;) {
-        if (g_str_has_prefix(line, "\033[")) {
-            line += 2 + strspn(line + 2, "0123456789;=?");
-            line += *line != '\0';
-        } else if (*line == '[' && (end = strstr(line, "] ")) &&
-                   line + 1 + strspn(line + 1, "0123456789 -:.,TZ+/") == end) {
-            line = end + 1;
-        } else if (*line && !g_ascii_isgraph(*line)) {
-            line++;
-        } else {
-            return line;
-        }
-    }
-}
-
-static void take_line(void *context, char *whole_line)
-{
-    const char *text = find_start(g_strchomp(whole_line));
     struct log *log = context;
     struct tally_report_line line;
 
-    if (tally_report_parse(text, &line)) {
+    if (speaker == LOG_REPORT && tally_report_parse(text = find_known_name(log, text), &line)) {
         take_report_line(log, &line, text);
         return;
     }
-    if (!*text)
-        return;
-    if (g_str_has_prefix(text, TALLY_LINE_PREFIX))
+    if (speaker == LOG_HYPERVISOR && g_str_has_prefix(text, TALLY_LINE_PREFIX))
         take_banner_line(log, text + strlen(TALLY_LINE_PREFIX));
+    if (speaker == LOG_GUEST && !log->quoter && strstr(text, LOG_REPORT_MARK) &&
+        strstr(text, LOG_GUEST_MARK))
+        log->quoter = g_strndup(text, MIN(strcspn(text, "|"), MAX_VM_NAME));
     g_queue_push_tail(&log->lines, page_text("%s", text));
     if (log->line_count++ >= SHOWN_LINES)
         json_decref(g_queue_pop_head(&log->lines));
-}
-
-static GByteArray *without_frames(struct blob file)
-{
-    GByteArray *text = g_byte_array_new();
-    struct frame_decoder decoder = {0};
-
-    for (size_t i = 0; i < file.size; i++)
-        if (frame_decode(&decoder, file.data[i]) == FRAME_TEXT)
-            g_byte_array_append(text, &file.data[i], 1);
-    return text;
 }
 
 /* Scaled counts may fall a little from one report to the next. */
@@ -292,26 +308,71 @@ static void add_console(struct log *log)
                      lines);
 }
 
+static const struct log_vm *find_vm(const struct log *log, const char *name)
+{
+    for (unsigned i = 0; i < log->summary.vm_count; i++)
+        if (same(log->summary.vms[i].name, name))
+            return &log->vms[i];
+    return NULL;
+}
+
+static void note_omissions(struct log *log)
+{
+    for (unsigned i = 0; i < log->summary.vm_count; i++)
+        if (log->vms[i].arriving.has_begun)
+            leave_report_out(log, &log->vms[i]);
+    if (log->damaged_reports)
+        page_note_omission(log->page,
+                           page_text("Damaged or incomplete reports that were left out: %lu.",
+                                     log->damaged_reports));
+    for (unsigned i = 0; i < log->names->len; i++) {
+        const char *name = log->names->pdata[i];
+        const struct log_vm *vm = find_vm(log, name);
+
+        if (!vm && log->summary.vm_count == MAX_VMS)
+            page_note_omission(
+                log->page,
+                page_text("vm %s is left out: a page has room for %u VMs.", name, MAX_VMS));
+        else if (!vm || !vm->moments)
+            page_note_omission(log->page, page_text("vm %s is left out: %s.", name,
+                                                    vm ? "none of its reports is whole"
+                                                       : "the log has no report of it"));
+        else if (vm->has_lost_last)
+            page_note_omission(log->page,
+                               page_text("The last report of vm %s is left out, so its totals are "
+                                         "those of report %u.",
+                                         name, vm->last.number));
+    }
+}
+
+static bool explain_lack_of_reports(const struct log *log, struct text *cause)
+{
+    if (log->summary.vm_count)
+        return text_fail(cause, "none of its reports is whole");
+    if (log->quoter)
+        return text_fail(cause,
+                         "its report lines all follow '%s| ', as a guest's own text does; if a "
+                         "logger wrote that, remove it with sed",
+                         log->quoter);
+    return text_fail(cause, "it is no recording or trace of tally's, and has no report lines");
+}
+
 bool page_read_log(struct page *page, struct blob file, struct text *cause)
 {
     g_autofree struct log *log = g_new0(struct log, 1);
-    g_autoptr(GByteArray) text = without_frames(file);
+    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func(g_free);
     bool has_reports;
 
     log->page = page;
+    log->names = names;
     page_describe(page, page_text("A serial log"));
-    page_read_lines((struct blob){text->data, text->len}, take_line, log);
+    log_read_lines(file, take_line, log);
+    note_omissions(log);
     for (unsigned i = 0; i < log->summary.vm_count; i++)
         if (log->vms[i].moments)
             add_vm(log, log->summary.vms[i].name, &log->vms[i]);
-    has_reports = !page_is_empty(page);
+    has_reports = !page_is_empty(page) || explain_lack_of_reports(log, cause);
     add_console(log);
-    if (log->damaged_reports)
-        page_note(page, page_text("Damaged or incomplete reports that were left out: %lu.",
-                                  log->damaged_reports));
-    return has_reports ||
-           text_fail(cause,
-                     log->summary.vm_count
-                         ? "none of its reports is whole"
-                         : "it is no recording or trace of tally's, and has no report lines");
+    g_free(log->quoter);
+    return has_reports;
 }

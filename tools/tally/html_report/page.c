@@ -40,13 +40,15 @@ json_t *page_text(const char *format, ...)
 struct page page_create(const char *file_name)
 {
     return (struct page){
-        json_pack("{so s[] s[]}", "file", page_text("%s", file_name), "notes", "sections")};
+        json_pack("{so s[] s[]}", "file", page_text("%s", file_name), "notes", "sections"),
+        json_array()};
 }
 
 void page_free(struct page *page)
 {
     json_decref(page->root);
-    page->root = NULL;
+    json_decref(page->omissions);
+    page->root = page->omissions = NULL;
 }
 
 void page_describe(struct page *page, json_t *description)
@@ -65,6 +67,13 @@ void page_note(struct page *page, json_t *note)
     if (is_wanted)
         json_array_append(notes, note);
     json_decref(note);
+}
+
+/* These come first, since other notes may have used up the room. */
+void page_note_omission(struct page *page, json_t *note)
+{
+    json_array_insert(json_object_get(page->root, "notes"), json_array_size(page->omissions), note);
+    json_array_append_new(page->omissions, note);
 }
 
 static json_t *add_section(struct page *page, const char *type, json_t *title, json_t *detail,

@@ -13,6 +13,7 @@
 
 struct page {
     json_t *root;
+    json_t *omissions; /* the notes on what was left out */
 };
 
 /* What each side gained between two times. */
@@ -29,6 +30,7 @@ void page_free(struct page *page);
 /* These take over their JSON arguments. A note stands at the top, once. */
 void page_describe(struct page *page, json_t *description);
 void page_note(struct page *page, json_t *note);
+void page_note_omission(struct page *page, json_t *note);
 void page_add_console(struct page *page, json_t *title, json_t *lines);
 
 /* Returns an array for rows. One is an array of strings, then a bar's length from 0 to 1. */

@@ -13,6 +13,9 @@
 
 #define PERF_FILE_MAGIC "PERFILE2"
 
+/* Added to a recording's name while it is being made. */
+#define PERF_PARTIAL_SUFFIX ".partial"
+
 #define PERF_FEATURE_BUILD_ID   2
 #define PERF_FEATURE_CPUDESC    8
 #define PERF_FEATURE_EVENT_DESC 12

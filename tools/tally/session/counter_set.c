@@ -55,6 +55,7 @@ bool counter_set_open(struct counter_set *counters, struct session *session, con
         choice.vm_name = session->info->vms[choice.vm].name;
     count = choice_list_cores(&choice, session->info, cores);
     counters->session = session;
+    session->measures = !session->is_passive;
     note_vms(counters);
     counters->set = tally_set_open(session->tally, events, flags);
     if (counters->set)

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/clock.h"
+#include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/say.h"
 #include "cli/terminal.h"
@@ -20,23 +21,27 @@
 
 bool session_check(struct session *session, bool worked)
 {
-    if (worked || session->cut_short == STATUS_MACHINE_FAILED)
+    if (worked || session->has_failed)
         return worked;
     if (session->before_message)
         session->before_message(session->context);
     terminal_restore();
     session->cut_short = say_error();
+    session->has_failed = session->cut_short == STATUS_MACHINE_FAILED;
     return false;
 }
 
 bool session_lose_output(struct session *session)
 {
-    if (errno == EPIPE) {
-        session->cut_short = STATUS_SIGNAL + SIGPIPE;
+    output_lose(errno ?: EIO);
+    if (session->cut_short == STATUS_SIGNAL + SIGHUP || terminal_stop_signal() == SIGHUP) {
+        session->cut_short = STATUS_SIGNAL + SIGHUP;
         return false;
     }
-    return session_check(
-        session, tally_fail(TALLY_ERROR_SYSTEM, "cannot write the output: %s", strerror(errno)));
+    if (session->before_message)
+        session->before_message(session->context);
+    session->cut_short = output_status();
+    return false;
 }
 
 static bool is_from_own_guest(const struct session *session, const char *line)
@@ -53,6 +58,7 @@ static void take_line(void *context, const char *line)
     enum tally_line_kind kind = tally_line_kind(line, NULL);
 
     if (kind == TALLY_LINE_VM_STOPPED ||
+        (kind == TALLY_LINE_NOTICE && session->follows_runs && strstr(line, "starts again")) ||
         (kind == TALLY_LINE_NOTICE && strstr(line, "halted for good"))) {
         session->refresh_at = 0;
     } else if (kind == TALLY_LINE_GUEST && is_from_own_guest(session, line) &&
@@ -74,6 +80,16 @@ static void take_text(void *context, const char *bytes, size_t size)
         session->on_text(session->context, bytes, size);
 }
 
+static bool has_lost_guest_output(struct session *session)
+{
+    int cause = session->output.error ?: session->errors.error;
+
+    if (!cause)
+        return false;
+    errno = cause;
+    return !session_lose_output(session);
+}
+
 static bool is_cut_short(void *context)
 {
     struct session *session = context;
@@ -84,8 +100,8 @@ static bool is_cut_short(void *context)
         session->cut_short = STATUS_SIGNAL + terminal_stop_signal();
     else if (clock_ms() >= session->timeout_at)
         session->cut_short = STATUS_TIMEOUT;
-    else if (session->output.file && ferror(session->output.file))
-        session->cut_short = STATUS_SIGNAL + SIGPIPE;
+    else if (has_lost_guest_output(session) && session->measures)
+        say("the guest's output has nowhere to go, so the results cover only the run until now");
     return session->cut_short;
 }
 
@@ -116,6 +132,11 @@ static bool prepare_target(struct target *target, struct tally_options options)
     return target_check_port(target) && (!target_has_guest(target) || target_load(target));
 }
 
+static uint64_t timeout_from_now(const struct target *target)
+{
+    return target->timeout_ms ? clock_ms() + target->timeout_ms : NEVER;
+}
+
 bool session_open(struct session *session)
 {
     struct target *target = &session->target;
@@ -138,11 +159,14 @@ bool session_open(struct session *session)
         return false;
     session->has_machine = !target->port;
     terminal_catch_signals(TARGET_STOP_SECONDS + 5);
-    session->timeout_at = target->timeout_ms ? clock_ms() + target->timeout_ms : NEVER;
+    session->timeout_at = target->port ? NEVER : timeout_from_now(target);
     session->tally = target->port ? tally_connect_with_key(target->port, target->key, &options)
                                   : tally_emulator_boot(target->emulator);
     if (!session->tally)
         return !session->cut_short && session_check(session, false);
+    /* A port's command may have taken long to connect, or waited for a password. */
+    if (target->port)
+        session->timeout_at = timeout_from_now(target);
     session->info = tally_info(session->tally);
     if (target->port && target_has_guest(target) && !send_guest(session))
         return !is_cut_short(session) && session_check(session, false);
@@ -167,11 +191,28 @@ static bool any_vm_is(const struct session *session, uint64_t states, bool only_
     return false;
 }
 
+/* Counts and samples go on across a restart, and must not pass for those of one run. */
+static void note_restarts(struct session *session)
+{
+    for (unsigned i = 0; i < session->info->vm_count; i++) {
+        const struct tally_vm *vm = &session->info->vms[i];
+        unsigned known = MAX(session->known_runs[i], 1U);
+
+        if (!session->follows_runs || !choice_has_vm(&session->choice, i) || vm->starts <= known)
+            continue;
+        session->restarts[i] += vm->starts - known;
+        session->known_runs[i] = vm->starts;
+        say("warning: vm %s has restarted, so the results cover %u of its runs", vm->name,
+            session->restarts[i] + 1);
+    }
+}
+
 static bool refresh(struct session *session)
 {
     session->refresh_at = clock_ms() + REFRESH_MS;
     if (!session_check(session, tally_refresh(session->tally)))
         return false;
+    note_restarts(session);
     if (any_vm_is(session, BIT(TALLY_VM_ENDING), false))
         session->refresh_at = clock_ms() + TICK_MS;
     return true;
@@ -203,8 +244,10 @@ bool session_start(struct session *session)
 
         session->earlier_runs[i] =
             vm->starts - (vm->state != TALLY_VM_OFF && vm->state != TALLY_VM_STARTING);
+        session->known_runs[i] = session->earlier_runs[i] + 1;
         any_starts |= autostarts(session, i);
     }
+    session->follows_runs = session->measures;
     if (!any_starts && !any_followed_is_on(session) && !session->is_passive)
         say("waiting for %s to be started", session->choice.vm_name ? "the VM" : "a VM");
     if (!session_has_own_vms(session))
@@ -222,11 +265,13 @@ bool session_restart(struct session *session)
     if (tally_program_waits(session->tally))
         return session_check(session, tally_program_go_on(session->tally, true));
     session->has_restarted = true;
+    session->follows_runs = session->measures;
     for (unsigned i = 0; i < session->info->vm_count; i++) {
         const struct tally_vm *vm = &session->info->vms[i];
         bool is_meant = !session->has_machine || session->choice.vm_name || autostarts(session, i);
 
         session->earlier_runs[i] = vm->starts;
+        session->known_runs[i] = vm->starts + 1;
         if (is_meant && vm->vcpu_count && choice_has_vm(&session->choice, i) &&
             !session_check(session,
                            tally_vm_start(session->tally, vm->name,
@@ -315,6 +360,7 @@ enum session_wake session_wait(struct session *session, int file, uint64_t until
                 report_outcome(session);
             for (unsigned i = 0; i < session->info->vm_count; i++)
                 session->earlier_runs[i] = session->info->vms[i].starts;
+            session->follows_runs = false;
             return SESSION_STOPPED;
         }
         if (have_halted(session) && gives_up_on_halt(session))
@@ -389,6 +435,12 @@ bool session_is_modelled(const struct session *session)
 
 int session_close(struct session *session)
 {
+    /* A restart that no line has told of may have come since the last look. */
+    if (session->follows_runs && !session->has_machine && !session->has_failed &&
+        tally_refresh(session->tally))
+        note_restarts(session);
+    if (!session->cut_short)
+        has_lost_guest_output(session);
     terminal_restore();
     if (session->cut_short == STATUS_TIMEOUT && session_has_own_vms(session))
         say("timed out%s", session->tally ? "" : " before the hypervisor had started");
@@ -396,6 +448,6 @@ int session_close(struct session *session)
         session->cut_short = 0;
     tally_close(session->tally);
     g_free(session->program.example);
-    target_close(&session->target, session->cut_short == STATUS_MACHINE_FAILED);
+    target_close(&session->target, session->has_failed);
     return session->cut_short ? session->cut_short : session->status;
 }

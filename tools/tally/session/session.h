@@ -25,6 +25,7 @@ struct session {
     bool shows_report;           /* the built-in one, which must then count a PROGRAM's boot too */
     bool repeats;                /* session_restart() will follow a run */
     bool ignores_halts;          /* a VM that has halted for good does not end it */
+    bool measures;               /* it sums the run up, so it says what makes that misleading */
     void *context;
     void (*on_text)(void *context, const char *bytes, size_t size);
     void (*on_line)(void *context, const char *line);
@@ -33,6 +34,7 @@ struct session {
     struct tally *tally;
     const struct tally_info *info;
     bool has_machine; /* set up here */
+    bool has_failed;  /* the machine or the link has */
     bool has_restarted, has_told_of_halt;
     struct text own_vm; /* the name of a guest that was sent to a running machine, or empty */
     struct tally_program_options program_options;
@@ -41,6 +43,9 @@ struct session {
     int cut_short; /* the status for a time-out, a signal, a halt or a failure, or 0 */
     uint64_t timeout_at, refresh_at;
     unsigned earlier_runs[MAX_VMS]; /* that had ended at session_start() */
+    bool follows_runs;              /* it measures, and the VMs have not stopped yet */
+    unsigned known_runs[MAX_VMS];   /* up to the one that is being measured */
+    unsigned restarts[MAX_VMS];     /* that it has not asked for */
 };
 
 enum session_wake {
@@ -51,7 +56,7 @@ enum session_wake {
     SESSION_FAILED,
 };
 
-/* Connects, or boots with the VMs held back. From here on, SIGINT and SIGTERM cut it short. */
+/* Connects, or boots with the VMs held back. From here on, a stop signal cuts it short. */
 MUST_CHECK bool session_open(struct session *session);
 
 /* Starts the VMs of a booted machine, and begins to follow them on any. */

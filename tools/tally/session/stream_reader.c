@@ -29,6 +29,7 @@ bool stream_reader_set_buffer(struct stream_reader *reader, const char *value, s
 void stream_reader_prepare(struct stream_reader *reader, struct session *session)
 {
     reader->session = session;
+    session->measures = true;
     session->target.machine.buffer_bytes =
         reader->options.buffer_bytes ?: TALLY_DEFAULT_STREAM_BYTES;
 }
@@ -61,6 +62,12 @@ bool stream_reader_adopt(struct stream_reader *reader, struct tally_stream *stre
     return session_check(reader->session, stream);
 }
 
+static bool read_some(struct stream_reader *reader)
+{
+    return session_check(reader->session, tally_stream_read(reader->stream)) &&
+           (!reader->after_read || reader->after_read(reader->options.context));
+}
+
 static bool follow(struct stream_reader *reader)
 {
     struct session *session = reader->session;
@@ -69,7 +76,7 @@ static bool follow(struct stream_reader *reader)
     while ((wake = session_wait(session, -1,
                                 reader->info->waiting_bytes ? 0 : clock_ms() + READ_EVERY_MS)) ==
            SESSION_TIME)
-        if (!session_check(session, tally_stream_read(reader->stream)))
+        if (!read_some(reader))
             return false;
     return wake != SESSION_FAILED;
 }
@@ -95,7 +102,7 @@ static bool drain(struct stream_reader *reader)
     if (is_long)
         say("fetching the %lu KiB that the target still holds; Ctrl-C leaves them", total / KIB);
     while (worked && reader->info->waiting_bytes && !terminal_stop_signal()) {
-        worked = tally_stream_read(reader->stream);
+        worked = read_some(reader);
         if (draws)
             draw_bar(total - MIN(total, reader->info->waiting_bytes), total);
     }
@@ -103,7 +110,7 @@ static bool drain(struct stream_reader *reader)
         fputc('\n', stderr);
     if (terminal_stop_signal())
         session->cut_short = STATUS_SIGNAL + terminal_stop_signal();
-    return session_check(session, worked);
+    return worked;
 }
 
 bool stream_reader_run(struct stream_reader *reader)
@@ -117,7 +124,7 @@ bool stream_reader_run(struct stream_reader *reader)
     /* An emulator's guests would slow the link down, for a result that nobody reads. */
     if (session_has_own_vms(session) && session->cut_short && !session_stop(session))
         return false;
-    if (!session_check(session, tally_stream_read(reader->stream)))
+    if (!read_some(reader))
         return false;
     return !reader->info->waiting_bytes || drain(reader);
 }

@@ -24,6 +24,7 @@ struct stream_reader {
     unsigned cores[MAX_CORES];
     struct tally_stream *stream;
     const struct tally_stream_info *info;
+    bool (*after_read)(void *context); /* may be set; false ends the run, and it has said why */
 };
 
 /* Takes that option's value. */

@@ -1,13 +1,14 @@
 #include "console_loop.h"
 
-#include <errno.h>
 #include <fnmatch.h>
+#include <glib.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "cli/clock.h"
+#include "cli/output.h"
 #include "cli/plain.h"
 #include "cli/say.h"
 #include "cli/terminal.h"
@@ -62,14 +63,42 @@ static void follow_halts(struct console_loop *loop, const char *notice)
     }
 }
 
+static void show(struct console_loop *loop, const char *bytes, size_t size)
+{
+    loop->last_traffic_at = clock_ms();
+    loop->mid_line = bytes[size - 1] != '\n';
+    fwrite(bytes, 1, size, stdout);
+    if (output_flush(stdout))
+        return;
+    loop->cut_short = terminal_stop_signal() == SIGHUP ? STATUS_SIGNAL + SIGHUP : output_status();
+    loop->over = true;
+}
+
+/*
+ * Until the banner, text is shown by the line. So an error can cite the user's option, in place of
+ * a line in a file that they have never seen.
+ */
+static void show_early_line(struct console_loop *loop, const char *line, const char *better_error)
+{
+    g_autofree char *text = g_strconcat(better_error ? TALLY_LINE_PREFIX "error: " : "",
+                                        better_error ?: line, "\n", NULL);
+
+    show(loop, text, strlen(text));
+}
+
 static void take_line(void *context, const char *line)
 {
     struct console_loop *loop = context;
-    const char *text;
+    const char *text, *failure = tally_emulator_info(loop->target->emulator)->failure;
+    enum tally_line_kind kind = tally_line_kind(line, &text);
+    bool is_reworded =
+        failure && kind == TALLY_LINE_ERROR && !loop->target->file && !loop->saw_banner;
 
     if (loop->over)
         return;
-    switch (tally_line_kind(line, &text)) {
+    if (!loop->saw_banner)
+        show_early_line(loop, line, is_reworded ? failure : NULL);
+    switch (kind) {
     case TALLY_LINE_BANNER:
         if (loop->saw_banner)
             break;
@@ -90,7 +119,10 @@ static void take_line(void *context, const char *line)
         break;
     case TALLY_LINE_ERROR:
     case TALLY_LINE_FATAL:
-        repeat_on_stderr(text);
+        if (failure && !is_reworded)
+            say("%s", failure);
+        else
+            repeat_on_stderr(failure ?: text);
         loop->over = true;
         break;
     case TALLY_LINE_PANIC:
@@ -111,16 +143,8 @@ static void take_text(void *context, const char *bytes, size_t size)
 {
     struct console_loop *loop = context;
 
-    if (loop->over || !size)
-        return;
-    loop->last_traffic_at = clock_ms();
-    loop->mid_line = bytes[size - 1] != '\n';
-    if (fwrite(bytes, 1, size, stdout) == size && fflush(stdout) == 0)
-        return;
-    loop->cut_short = errno == EPIPE ? STATUS_SIGNAL + SIGPIPE : STATUS_MACHINE_FAILED;
-    if (errno != EPIPE)
-        say("cannot write the output: %s", strerror(errno));
-    loop->over = true;
+    if (loop->saw_banner && !loop->over && size)
+        show(loop, bytes, size);
 }
 
 /* Returns whether the key was meant for tally itself. */
