@@ -35,7 +35,7 @@ static struct seen {
     unsigned blocks, windows, runs, board_timers, level_eois;
     uint32_t injected;
     int started_at;
-    uint64_t armed_for, tsc_offset, run_ticks;
+    uint64_t armed_for, tsc_offset, run_ticks, vmcs_load_ticks;
     bool must_leave, has_rebooted;
 } seen;
 
@@ -69,6 +69,8 @@ static void set_tsc_offset(struct vcpu *vcpu, uint64_t offset)
 {
     (void)vcpu;
     seen.tsc_offset = offset;
+    test_tsc += seen.vmcs_load_ticks;
+    seen.vmcs_load_ticks = 0;
 }
 
 const struct backend *backend = &(struct backend){.blocks = blocks,
@@ -430,6 +432,7 @@ static void a_clock_of_its_own_runs_only_in_the_guest_and_in_its_halts(void **st
     (void)state;
     config.has_own_clock = true;
     assert_int_equal(run_after(5000), 0);
+    seen.vmcs_load_ticks = 4; /* as after calibration */
     assert_int_equal(run_after(777), 100);
 
     machine.vm.channel.requests.written++;

@@ -373,13 +373,18 @@ static NOINLINE void begin(struct vcpu *vcpu)
     counters_reset(vcpu);
 }
 
+static ALWAYS_INLINE void load_context(struct vcpu *vcpu)
+{
+    if (guest_of(vcpu)->run.start != START_NONE)
+        begin(vcpu);
+    context_switch(vcpu);
+}
+
 bool guest_load_state(struct vcpu *vcpu)
 {
     if (guest_of(vcpu)->run.activity == VCPU_WAIT_FOR_SIPI)
         return false;
-    if (guest_of(vcpu)->run.start != START_NONE)
-        begin(vcpu);
-    context_switch(vcpu);
+    load_context(vcpu);
     return true;
 }
 
@@ -405,8 +410,14 @@ static ALWAYS_INLINE void enter(struct vcpu *vcpu, uint64_t now)
 
 static NOINLINE void run_by_own_clock(struct vcpu *vcpu)
 {
-    uint64_t service_at = scheduler_defer_service(vcpu), now = start_clock(vcpu);
+    uint64_t service_at = scheduler_defer_service(vcpu), now;
 
+    /*
+     * Calibration may have left another VMCS current, at a time that the guest must not see. So
+     * the first access, which then takes longer, comes before the clock starts.
+     */
+    backend->set_tsc_offset(vcpu, guest_tsc_offset(vcpu));
+    now = start_clock(vcpu);
     backend->set_tsc_offset(vcpu, guest_tsc_offset(vcpu));
     scheduler_begin_whole(vcpu, now);
     enter(vcpu, now);
@@ -418,9 +429,7 @@ static void guest_run(struct vcpu *vcpu)
 {
     uint64_t now;
 
-    if (guest_of(vcpu)->run.start != START_NONE)
-        begin(vcpu);
-    context_switch(vcpu);
+    load_context(vcpu);
     if (UNLIKELY(vcpu->vm->config->has_own_clock)) {
         run_by_own_clock(vcpu);
         return;
