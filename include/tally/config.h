@@ -46,6 +46,10 @@ struct tally_config_options {
     /* More files for that VM, in order and up to a NULL: initrd=PATH, disk=PATH or module=PATH
      * STRING. */
     const char *const *files;
+
+    /* Another program for that guest, as `program`. The two take turns at the runs of one boot,
+     * and each warm-up runs both. */
+    const char *const *second_program;
 };
 
 /* Also checks that each VM's files are there and can be loaded. It keeps nothing of `options`. */

@@ -39,7 +39,7 @@ enum {
 };
 
 static const enum record_kind kinds[] = {RECORD_OUTPUT, RECORD_ERRORS};
-static char **command, **environment;
+static char **command, **other_command, **environment; /* the other is empty, or runs next */
 static struct host_files host;
 static int pipes[ARRAY_SIZE(kinds)][2];
 static uint64_t *began_at; /* shared with the child */
@@ -109,6 +109,16 @@ static void relay_until_end(struct pollfd watched[WATCH_COUNT])
     }
 }
 
+static void take_turns(void)
+{
+    char **last = command;
+
+    if (!*other_command)
+        return;
+    command = other_command;
+    other_command = last;
+}
+
 static struct handover_news run_program(bool marks_region)
 {
     struct handover_news news = {.has_ended = true};
@@ -141,6 +151,7 @@ static struct handover_news run_program(bool marks_region)
     news.input_offset = input_end_run();
     relay_flush();
     sync(); /* for the writable paths */
+    take_turns();
     return news;
 }
 
@@ -175,6 +186,7 @@ static void prepare(void)
     /* Being woken at each write keeps the two streams in their order. */
     need(sched_setscheduler(0, SCHED_FIFO | SCHED_RESET_ON_FORK, &priority) == 0, "priority");
     command = read_strings(HANDOVER_COMMAND);
+    other_command = read_strings(HANDOVER_SECOND_COMMAND);
     environment = read_strings(HANDOVER_ENVIRONMENT);
     began_at =
         mmap(NULL, sizeof(*began_at), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -201,7 +213,9 @@ int main(void)
     if (order.unix_ns)
         clock_settime(CLOCK_REALTIME, &(struct timespec){(time_t)(order.unix_ns / NS_PER_SECOND),
                                                          (long)(order.unix_ns % NS_PER_SECOND)});
-    input_init(host.input, order.input_kind, warmups);
+    input_init(host.input, order.input_kind, warmups || *other_command);
+    if (*other_command)
+        warmups *= 2;
     /* A program's own markers must not count in a warm-up either. */
     for (unsigned i = 0; i < warmups; i++)
         run_program(false);

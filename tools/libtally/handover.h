@@ -8,6 +8,8 @@
 
 /* Strings that each end in NUL: the working folder, the program's path, and its argv. */
 #define HANDOVER_COMMAND HANDOVER_FOLDER "/command"
+/* The same for a program that takes turns with it, or empty. */
+#define HANDOVER_SECOND_COMMAND HANDOVER_FOLDER "/second-command"
 /* Likewise, NAME=VALUE. */
 #define HANDOVER_ENVIRONMENT HANDOVER_FOLDER "/environment"
 

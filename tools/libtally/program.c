@@ -65,16 +65,15 @@ static bool fetch_kernel(struct program *program, const char *home)
                                "the lab could not fetch Debian's kernel; --kernel names another");
 }
 
-static bool list_command(struct program *program, const char *const *arguments)
+static bool list_command(struct string_list *list, const char *path, const char *const *arguments)
 {
     char here[PATH_MAX];
     bool listed = getcwd(here, sizeof(here))
-                      ? string_list_add(&program->command, "%s", here) &&
-                            string_list_add(&program->command, "%s", program->path)
+                      ? string_list_add(list, "%s", here) && string_list_add(list, "%s", path)
                       : error_from_errno("find the current folder");
 
     while (listed && *arguments)
-        listed = string_list_add(&program->command, "%s", *arguments++);
+        listed = string_list_add(list, "%s", *arguments++);
     return listed;
 }
 
@@ -129,8 +128,10 @@ bool program_build(struct program *program, const struct tally_config_options *o
     if (!home || (access(init.chars, X_OK) && !error_from_errno("find tally-init beside tally")))
         return false;
     if (!scratch_create(&program->scratch) || !program_gather(program, options) ||
-        !list_command(program, options->program) || !list_environment(program, options) ||
-        (!guest->kernel && !fetch_kernel(program, home)))
+        !list_command(&program->command, program->path, options->program) ||
+        (options->second_program &&
+         !list_command(&program->second_command, program->second_path, options->second_program)) ||
+        !list_environment(program, options) || (!guest->kernel && !fetch_kernel(program, home)))
         return false;
     snprintf(program->initrd, sizeof(program->initrd), "%s/initrd.img", program->scratch.path);
     program->marks_region = !options->own_regions;
@@ -175,6 +176,7 @@ void program_release(struct program *program)
     scratch_remove(&program->scratch);
     string_list_release(&program->files);
     string_list_release(&program->command);
+    string_list_release(&program->second_command);
     string_list_release(&program->environment);
     string_list_release(&program->prefetch);
     string_list_release(&program->writable);

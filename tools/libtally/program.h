@@ -15,7 +15,7 @@
 /* Start with a zeroed one. */
 struct program {
     struct scratch scratch;
-    char path[PATH_MAX], kernel[PATH_MAX], initrd[PATH_MAX + NAME_MAX];
+    char path[PATH_MAX], second_path[PATH_MAX], kernel[PATH_MAX], initrd[PATH_MAX + NAME_MAX];
     char *command_line;
     bool marks_region, counts_from_marker, is_remote;
     unsigned warmups;
@@ -25,7 +25,7 @@ struct program {
     uint64_t file_bytes;
 
     /* For init, as handover.h describes them, and for the file server. */
-    struct string_list command, environment, prefetch, writable, visible;
+    struct string_list command, second_command, environment, prefetch, writable, visible;
 };
 
 /* Makes the initramfs, and fills in what `guest` leaves open. The first use downloads a kernel. */
@@ -44,7 +44,7 @@ void program_release(struct program *program);
 FILE *program_ask(const struct program *program, const char *tool, const char *first,
                   const char *second, int errors);
 
-/* program_files.c: fills `path`, `files`, `prefetch`, `writable` and `visible`. */
+/* program_files.c: fills both paths, `files`, `prefetch`, `writable` and `visible`. */
 MUST_CHECK bool program_gather(struct program *program, const struct tally_config_options *options);
 
 /* program_initrd.c: writes `initrd`, with the modules that it finds for that kernel. */

@@ -299,13 +299,13 @@ static bool add_extra(struct gathering *gathering, const char *name)
     return add_tree(gathering, name);
 }
 
-static bool find_program(struct gathering *gathering, const char *name)
+static bool find_program(const char *name, char path[static PATH_MAX])
 {
     char real[PATH_MAX];
     const char *fault = NULL;
 
-    if (look_up(name, gathering->program->path))
-        fault = realpath(gathering->program->path, real) && is_virtual(real)
+    if (look_up(name, path))
+        fault = realpath(path, real) && is_virtual(real)
                     ? "the guest has its own /dev, /proc and /sys"
                     : NULL;
     else if (!strchr(name, '/'))
@@ -349,20 +349,30 @@ static bool add_argument(struct gathering *gathering, const char *word)
            add_file(gathering, path, false);
 }
 
+static bool add_command(struct gathering *gathering, const char *const *words,
+                        char path[static PATH_MAX])
+{
+    return find_program(words[0], path) && add_path(gathering, ".") &&
+           add_file(gathering, path, true);
+}
+
 bool program_gather(struct program *program, const struct tally_config_options *options)
 {
     struct gathering gathering = {.program = program};
+    const char *const *second = options->second_program;
     bool added = string_list_add(&program->visible, ".");
 
     elf_version(EV_CURRENT);
     for (const char *const *path = options->writable; added && path && *path; path++)
         added = add_writable(program, *path);
-    added = added && find_program(&gathering, options->program[0]) && add_path(&gathering, ".") &&
-            add_file(&gathering, program->path, true);
+    added = added && add_command(&gathering, options->program, program->path) &&
+            (!second || add_command(&gathering, second, program->second_path));
     for (const char *const *extra = options->program_files; added && extra && *extra; extra++)
         added = add_extra(&gathering, *extra) && string_list_add(&program->visible, "%s", *extra);
     for (const char *const *word = options->program + 1; added && *word; word++)
         added = add_argument(&gathering, *word);
+    while (added && second && *++second)
+        added = add_argument(&gathering, *second);
     tdestroy(gathering.listed, free);
     tdestroy(gathering.inspected, free);
     return added;

@@ -140,6 +140,7 @@ bool program_write_initrd(const struct program *program, const char *init, const
         add_header(archive, HANDOVER_FOLDER, &(struct stat){.st_mode = S_IFDIR | S_IRWXU}, NULL) &&
         add_file(archive, HANDOVER_INIT, init) && add_modules(archive, kernel) &&
         add_strings(archive, HANDOVER_COMMAND, &program->command) &&
+        add_strings(archive, HANDOVER_SECOND_COMMAND, &program->second_command) &&
         add_strings(archive, HANDOVER_ENVIRONMENT, &program->environment) &&
         add_strings(archive, HANDOVER_WRITABLE, &program->writable) &&
         add_strings(archive, HANDOVER_PREFETCH, &program->prefetch) &&
