@@ -117,6 +117,11 @@ bool serial_has_room(void)
     return ring_used(&queue) < LOW_WATER_BYTES;
 }
 
+uint64_t serial_dropped_bytes(void)
+{
+    return queue.dropped;
+}
+
 bool serial_is_idle(void)
 {
     return !ring_used(&queue);

@@ -1,6 +1,7 @@
 /* The operations on probes. */
 #include "core/control/operation.h"
 
+#include "core/control/drops.h"
 #include "core/lib/string.h"
 #include "core/observe/probe.h"
 
@@ -9,7 +10,15 @@
 
 static void release(const struct handle *handle)
 {
-    probe_release(handle->object);
+    struct probe *probe = handle->object;
+    uint64_t counts[TALLY_PROBE_COUNTS];
+
+    if (probe->memory) {
+        probe_count(probe, counts);
+        machine_drops[TALLY_DROP_PROBE_LINES] += counts[TALLY_PROBE_DROPPED_LINES];
+        machine_drops[TALLY_DROP_PROBE_UPDATES] += counts[TALLY_PROBE_FULL_MAPS];
+    }
+    probe_release(probe);
 }
 
 static const struct handle_type probe_type = {"probe", TALLY_MAX_PROBES, sizeof(struct probe),

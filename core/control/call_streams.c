@@ -2,6 +2,7 @@
 #include "core/control/operation.h"
 
 #include "arch/x86/cpu/instructions.h"
+#include "core/control/drops.h"
 #include "core/control/interrupts.h"
 #include "core/memory/allocator.h"
 #include "core/memory/host_map.h"
@@ -12,7 +13,12 @@
 
 static void release(const struct handle *handle)
 {
-    stream_release(handle->object);
+    struct stream *stream = handle->object;
+
+    for (unsigned core = 0; core < pcpu_count; core++)
+        if (stream->parts[core])
+            machine_drops[TALLY_DROP_RECORDS] += stream_part_lost(stream->parts[core]);
+    stream_release(stream);
 }
 
 static const struct handle_type stream_type = {"stream", TALLY_MAX_STREAMS, sizeof(struct stream),

@@ -1,6 +1,7 @@
 /* What someone types at the console: a command, or input for the guest they are attached to. */
 #include "core/control/operation.h"
 
+#include "core/control/drops.h"
 #include "core/memory/allocator.h"
 #include "telemetry/serial.h"
 
@@ -104,7 +105,10 @@ static void type_to_guest(uint8_t byte)
         return;
     if (!backlog->bytes)
         ring_init(backlog, (void *)memory_take(BACKLOG_BYTES, PAGE_BYTES, 0), BACKLOG_BYTES);
-    if ((!backlog->bytes || !ring_put(backlog, &byte, 1)) && !dropped++)
+    if (backlog->bytes && ring_put(backlog, &byte, 1))
+        return;
+    machine_drops[TALLY_DROP_INPUT_BYTES]++;
+    if (!dropped++)
         serial_say("vm %s: input is being dropped: the guest does not read it",
                    attached->config->name);
 }

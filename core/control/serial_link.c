@@ -3,6 +3,7 @@
 #include "core/control/link.h"
 
 #include "core/control/control.h"
+#include "core/control/drops.h"
 #include "drivers/clock.h"
 #include "drivers/keyboard.h"
 #include "drivers/uart.h"
@@ -16,7 +17,7 @@
 #define ROUNDS_PER_POLL      16
 
 static struct frame_decoder decoder;
-static uint64_t listen_until, seen_overruns, reported_overruns;
+static uint64_t listen_until, seen_overruns;
 static bool has_more_to_send;
 
 static void receive(uint64_t now)
@@ -43,9 +44,10 @@ static void receive(uint64_t now)
     }
     /* Tools wake the port with padding that is meant to be lost, and repeat what else is. */
     if (uart_overruns() != seen_overruns && !in_frame) {
-        reported_overruns++;
-        serial_say("some input came too fast and was lost (%lu time%s so far)", reported_overruns,
-                   plural(reported_overruns));
+        uint64_t times = ++machine_drops[TALLY_DROP_INPUT_OVERRUNS];
+
+        serial_say("some input came too fast and was lost (%lu time%s so far)", times,
+                   plural(times));
     }
     seen_overruns = uart_overruns();
 }

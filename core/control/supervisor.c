@@ -5,6 +5,7 @@
 #include "arch/x86/guest/state.h"
 #include "arch/x86/loader/loader.h"
 #include "arch/x86/vdev/network.h"
+#include "core/control/drops.h"
 #include "core/control/interrupts.h"
 #include "core/control/lifecycle.h"
 #include "core/observe/report.h"
@@ -223,6 +224,11 @@ static void begin_report(struct vm *vm, struct vm_record *record, bool final)
     record->unsent_vcpus = vm->vcpu_count;
     record->report_is_final = final;
     record->report_wanted = false;
+}
+
+uint64_t supervisor_skipped_reports(const struct vm *vm)
+{
+    return record_of(vm)->skipped_reports;
 }
 
 static void send_frame_counts(const struct vm *vm, const struct report_label *label)

@@ -35,6 +35,7 @@ void serial_write_frame(const void *bytes, size_t size);
 /* Whether the queue is short enough to take a report or console text without delaying replies. */
 bool serial_has_room(void);
 bool serial_is_idle(void);
+uint64_t serial_dropped_bytes(void); /* for which the queue has had no room */
 
 /* Gives the UART what it takes without waiting. Returns whether it would take more. */
 bool serial_transmit(void);

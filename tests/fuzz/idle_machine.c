@@ -259,7 +259,8 @@ DO_NOTHING("interrupts_add_vm, interrupts_note_vm, interrupts_yield_to_observer,
            "supervisor_restart, supervisor_send_registers, supervisor_stop,"
            "supervisor_destroy, supervisor_is_done_with, supervisor_rebuild,"
            "loader_is_linux, vcpu_poke, vm_discard_writes, vm_define,"
-           "supervisor_will_start, vcpu_request, vm_note_marker, work_schedule");
+           "supervisor_skipped_reports, supervisor_will_start, vcpu_request, vm_note_marker, "
+           "work_schedule");
 
 /* Only the first core can gate. */
 static void core_start(unsigned number)

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "core/control/drops.h"
 #include "core/control/operation.h"
 #include "core/memory/allocator.h"
 #include "telemetry/serial.h"
@@ -15,6 +16,7 @@
 static struct vm vm;
 static bool will_start;
 static unsigned complaints;
+uint64_t machine_drops[MACHINE_DROP_KINDS];
 
 hpa_t memory_take(uint64_t size, uint64_t alignment, unsigned node)
 {
@@ -94,6 +96,7 @@ static void what_is_beyond_the_limit_is_said_at_once_and_counted_at_the_end(void
     (void)state;
     paste(VM_RUNNING, 4 * MIB + RING_BYTES + 9);
     assert_int_equal(complaints, 2);
+    assert_int_equal(machine_drops[TALLY_DROP_INPUT_BYTES], 9);
     assert_int_equal(read_all(), 4 * MIB + RING_BYTES);
 }
 

@@ -125,7 +125,14 @@ class ConfigOptions(Structure):
                 ("vcpus", c_uint), *_each(POINTER(c_char_p), "program program_files"),
                 ("own_regions", c_bool), *_each(POINTER(c_char_p), "writable environment"),
                 ("warmups", c_uint), ("is_remote", c_bool), ("counts_from_marker", c_bool),
-                ("files", POINTER(c_char_p))]
+                *_each(POINTER(c_char_p), "files second_program")]
+
+
+class Drop(Structure):
+    _fields_ = [("kind", c_int), ("name", c_char_p), ("vm", c_int), ("count", c_uint64)]
+
+
+TakeDrop = CFUNCTYPE(None, c_void_p, POINTER(Drop))
 
 
 class ConfigVm(Structure):
@@ -295,6 +302,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "stream_read": (c_bool, c_void_p),
     "stream_close": (None, c_void_p),
     "stream_info": (POINTER(StreamInfo), c_void_p),
+    "read_drops": (c_bool, c_void_p, TakeDrop, c_void_p),
     "working_set": (c_bool, c_void_p, c_char_p, POINTER(c_uint64), POINTER(c_uint64)),
 }
 

@@ -402,6 +402,16 @@ class Machine:
         check(self._call("working_set", encode(vm) or b"", page, touched))
         return WorkingSet(touched.value, page.value)
 
+    def drops(self) -> dict[tuple[str | None, str], int]:
+        """What was dropped, by VM (None for the machine) and kind, such as ("web", "TX_FULL")."""
+        found: list[tuple[int, bytes, int]] = []
+        check(self._call("refresh"))
+        check(self._call("read_drops", _native.TakeDrop(
+            lambda _, drop: found.append((drop[0].vm, drop[0].name, drop[0].count))), None))
+        vms = self._call("info").contents.vms
+        return {(None if vm < 0 else decode(vms[vm].name), decode(kind)): count
+                for vm, kind, count in found}
+
     def _in_regions(self, regions: bool | None) -> bool:
         return self._has_program if regions is None else regions
 
