@@ -1,5 +1,6 @@
 /* Links: -Itools -Itools/tally tools/tally/top/frame.c tools/tally/format/sheet.c
- * tools/tally/format/cell.c tools/libtally/reading.c tools/libtally/errors.c core/lib/text.c -lm
+ * tools/tally/format/cell.c tools/tally/cli/notes.c
+ * tools/libtally/reading.c tools/libtally/errors.c core/lib/text.c -lm
  * -lglib-2.0 */
 #include <setjmp.h>
 #include <stdlib.h>
@@ -16,7 +17,7 @@ bool tally_vm_is_halted(const struct tally *tally, unsigned index)
     return false;
 }
 
-DO_NOTHING("processes_add_up, processes_notes, task_title");
+DO_NOTHING("processes_add_up, processes_notes, task_title, say, session_brief_caveat");
 
 #define TSC_KHZ 1000UL
 #define SECOND  (1000 * TSC_KHZ)

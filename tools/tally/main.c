@@ -4,6 +4,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/notes.h"
 #include "cli/output.h"
 #include "command.h"
 #include "core/lib/text.h"
@@ -57,6 +58,8 @@ static void fill_closed_streams(void)
 
 int main(int argc, char **argv)
 {
+    int status;
+
     fill_closed_streams();
     output_watch();
     setvbuf(stderr, NULL, _IOLBF, 0);
@@ -65,5 +68,8 @@ int main(int argc, char **argv)
         print_usage(stderr);
         return STATUS_BAD_INPUT;
     }
-    return dispatch(argc - 1, argv + 1);
+    status = dispatch(argc - 1, argv + 1);
+    if (status != STATUS_BAD_INPUT)
+        say_usual_notes();
+    return status;
 }

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "cli/clock.h"
+#include "cli/notes.h"
 #include "cli/terminal.h"
 #include "command.h"
 #include "probe/list.h"
@@ -34,7 +35,6 @@ enum probe_option {
     VM,
     JSON,
     OUTPUT,
-    QUIET,
     MAP_ENTRIES,
     BUFFER,
     SYMFS
@@ -44,11 +44,10 @@ static const struct option_spec specs[] = {
     [TEXT] = {"e,script", "SCRIPT", "the script itself"},
     [SCRIPT_FILE] = {"f,file", "FILE",
                      "a file with the script, - for standard input, or a ready one"},
-    [LIST] = {"l,list", NULL, "list the points; with --verbose, tracepoints' fields too"},
+    [LIST] = {"l,list", NULL, "list the points; with -v, tracepoints' fields too"},
     [VM] = {"vm", "NAME", "one VM, until it stops"},
     [JSON] = {"j,json", NULL, "one JSON object a line, as bpftrace writes them"},
     [OUTPUT] = {"o,output", "FILE", "write there rather than to standard output"},
-    [QUIET] = {"q,quiet", NULL, "do not say how many probes are attached"},
     [MAP_ENTRIES] = {"map-entries", "N", "what each map holds (default 16384)"},
     [BUFFER] = {"m,buffer", "SIZE", "output that can wait for the link (default 4M)"},
     [SYMFS] = {"symfs", "DIR", "look there for the programs and modules in stacks"},
@@ -60,7 +59,7 @@ struct probe_job {
     struct stream_reader buffer; /* only for its size */
     struct tally_probe_script_options options;
     const char *file, *path, *arguments[MAX_OPERANDS + 1];
-    bool lists, is_quiet;
+    bool lists;
     FILE *out;
     struct tally_probe_script *script;
 };
@@ -88,7 +87,6 @@ static bool take_option(void *settings, unsigned index, const char *value, struc
         *texts[index] = value;
     job->lists |= index == LIST;
     job->options.json |= index == JSON;
-    job->is_quiet |= index == QUIET;
     return true;
 }
 
@@ -169,12 +167,13 @@ static bool open_script_on_target(struct probe_job *job)
     }
     count = tally_probe_script_info(job->script)->point_count;
     if (session_caveat(session) && probe_run_needs_hardware(job->script))
-        say("note: %s", session_caveat(session));
+        say_usual(session_brief_caveat(session), "note: %s", session_caveat(session));
+    say_usual_notes();
     results_replace(job->out);
     if (!session_check(session, tally_probe_script_start(job->script)))
         return false;
     /* From this line on, no hit is missed. */
-    if (!job->is_quiet)
+    if (verbosity != VERBOSITY_QUIET)
         fprintf(stderr, "Attaching %u probe%s...\n", count, plural(count));
     return results_flush(session, job->out);
 }

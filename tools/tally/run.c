@@ -1,6 +1,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "cli/notes.h"
 #include "cli/terminal.h"
 #include "command.h"
 #include "format/cell.h"
@@ -42,7 +43,8 @@ static void take_line(void *context, const char *line)
     if (run->wants_summary) {
         summary_take_line(&run->summary, line);
     } else if (counts_are_modelled(run) && !run->has_noted_model) {
-        say("note: %s", MODEL_NOTE);
+        say_usual(BRIEF_MODEL_NOTE, "note: %s", MODEL_NOTE);
+        say_usual_notes();
         run->has_noted_model = true;
     }
 }

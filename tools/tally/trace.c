@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include "cli/home.h"
+#include "cli/notes.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
 #include "command.h"
@@ -58,7 +59,14 @@ void trace_note(struct trace_job *job, bool is_warning, const char *format, ...)
     va_end(arguments);
     g_ptr_array_add(job->notes, text);
     if (is_warning || (job->options.aggregated && job->options.json))
-        say("%s: %s", is_warning ? "warning" : "note", text);
+        say_remark("%s: %s", is_warning ? "warning" : "note", text);
+}
+
+/* A trace in JSON keeps all its notes, where they are in nobody's way. */
+static void note_usual(struct trace_job *job, const char *brief, const char *text)
+{
+    if ((job->options.json && !job->options.aggregated) || usual_note_is_wanted(brief))
+        trace_note(job, false, "%s", text);
 }
 
 static void note_losses(struct trace_job *job, bool is_whole)
@@ -91,20 +99,23 @@ static void note_method(struct trace_job *job)
     if (targets)
         trace_note(job, false, "%c%s.", g_ascii_toupper(*targets), targets + 1);
     if (traces(job, TALLY_POINT_TLB) && job->session.info->vendor == TALLY_AMD)
-        trace_note(job, false,
+        note_usual(job, NULL,
                    "On AMD a flush is complete once ordered; the next VM entry does it.");
     if (traces(job, TALLY_POINT_TLB) && job->session.choice.core_list)
         trace_note(job, false, "The steps of flushes on cores outside -C are missing.");
     if (session_is_modelled(&job->session))
-        trace_note(job, false, "Times come from an emulator, not from hardware.");
+        note_usual(job, "times come from an emulator",
+                   "Times come from an emulator, not from hardware.");
     else if (job->session.info->nested)
-        trace_note(job, false, "Under another hypervisor, times say little about bare metal.");
+        note_usual(job, session_brief_caveat(&job->session),
+                   "Under another hypervisor, times say little about bare metal.");
 }
 
 static void present(struct trace_job *job, bool is_whole)
 {
     json_auto_t *rows = NULL;
     struct stat facts;
+    struct text usual;
 
     job->notes = g_ptr_array_new_with_free_func(g_free);
     note_losses(job, is_whole);
@@ -112,6 +123,11 @@ static void present(struct trace_job *job, bool is_whole)
         load_symbols(job);
     trace_name_guests(job, is_whole);
     note_method(job);
+    usual = usual_notes_take();
+    if (usual.length && job->options.json)
+        say("note: %s", usual.chars);
+    else if (usual.length)
+        trace_note(job, false, "%s", usual.chars);
     program_say_notes(&job->session);
     if (job->options.aggregated && !(is_whole && (rows = trace_fetch_table(job))))
         return;

@@ -1,6 +1,6 @@
 /*
- * Command lines. One table per group of options serves both getopt_long() and --help. For tally's
- * main thread.
+ * Command lines, read as perf reads them: with joined letters, unique abbreviations and --no-
+ * forms. One table per group of options serves both that and --help. For tally's main thread.
  */
 #pragma once
 
@@ -13,7 +13,7 @@
 
 struct option_spec {
     const char *name;     /* "event", or "e,event" if it has a letter too */
-    const char *argument; /* its name in the help; NULL if the option takes none */
+    const char *argument; /* its name in the help, as "[=N]" if it is optional; NULL for none */
     const char *help;
 };
 
@@ -47,7 +47,17 @@ struct operands {
 struct operands options_split(int argc, char **argv, const char *usage,
                               const struct option_group *groups, unsigned group_count);
 
-/* The same, for a command that takes at most one operand. Returns it, or NULL. */
+/* Either may be NULL. */
+struct option_habits {
+    bool (*begins_program)(const char *operand); /* though no "--" came before it */
+    const char *(*respell)(char **word); /* what it stands for; those after it may be read */
+};
+
+struct operands options_split_by_habits(char **argv, const char *usage,
+                                        const struct option_group *groups, unsigned group_count,
+                                        const struct option_habits *habits);
+
+/* As options_split(), for a command that takes at most one operand. Returns it, or NULL. */
 const char *options_parse(int argc, char **argv, const char *usage,
                           const struct option_group *groups, unsigned group_count);
 

@@ -6,6 +6,8 @@
 
 #define NO_FIGURE "-"
 
+bool cell_omits_commas;
+
 /* printf's ' flag would group only in some locales. */
 struct cell cell_count(bool known, uint64_t count)
 {
@@ -15,7 +17,7 @@ struct cell cell_count(bool known, uint64_t count)
 
     text_add(&digits, "%lu", count);
     for (size_t i = 0; known && i < digits.length; i++) {
-        if (i && (digits.length - i) % 3 == 0)
+        if (i && !cell_omits_commas && (digits.length - i) % 3 == 0)
             *at++ = ',';
         *at++ = digits.chars[i];
     }

@@ -59,6 +59,19 @@ struct text event_describe(const struct tally_event *event)
     return text;
 }
 
+struct text events_count_substitutes(const struct tally_events *events)
+{
+    struct text text = {0};
+    unsigned count = 0;
+
+    for (unsigned i = 0; i < events->count; i++)
+        if (events->list[i].note && event_is_available(&events->list[i]) && !count++)
+            text_add(&text, "%s is a substitute", events->list[i].name);
+    if (count > 1)
+        text_fail(&text, "%u events are substitutes", count);
+    return text;
+}
+
 uint64_t reading_side_tsc(const struct tally_reading *reading, unsigned row, enum tally_side side,
                           bool raw)
 {

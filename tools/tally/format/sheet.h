@@ -72,6 +72,9 @@ bool event_has_side(const struct tally_event *event, enum tally_side side);
 /* A sentence about an event that has a note. */
 struct text event_describe(const struct tally_event *event);
 
+/* Such as "3 events are substitutes", or empty. */
+struct text events_count_substitutes(const struct tally_events *events);
+
 /* The time of that side of a vCPU's row, corrected or as it was read. */
 uint64_t reading_side_tsc(const struct tally_reading *reading, unsigned row, enum tally_side side,
                           bool raw);

@@ -184,7 +184,7 @@ static void take_banner_line(struct log *log, const char *words)
                                            (int)(strstr(words, " (family") - words), words));
     else if (g_str_has_prefix(words, "nested under"))
         page_note(log->page, page_text("It ran %s.", words));
-    else if (g_str_has_suffix(words, MODEL_NOTE))
+    else if (g_str_has_suffix(words, MODEL_NOTE) || strstr(words, BRIEF_MODEL_NOTE))
         page_note(log->page, page_text(MODEL_NOTE));
 }
 

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "cli/notes.h"
 #include "open.h"
 #include "tally/catalog.h"
 #include "values.h"
@@ -123,7 +124,7 @@ int probe_list(struct session *session, struct kernels *kernels, const char *pat
 {
     struct target *target = &session->target;
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    struct listing listing = {pattern, target->verbose && !json, json, seen};
+    struct listing listing = {pattern, verbosity == VERBOSITY_FULL && !json, json, seen};
     bool has_files = target_has_guest(target) || target->file;
 
     if (has_files ? !session_check(session, target_load(target))

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/say.h"
+#include "cli/notes.h"
 #include "session.h"
 
 #define SHOWN_PATH_BYTES 100
@@ -113,5 +113,5 @@ void program_say_notes(const struct session *session)
 
     for (size_t i = 0; i < ARRAY_SIZE(notes); i++)
         if (notes[i].length)
-            say("note: %s", notes[i].chars);
+            say_remark("note: %s", notes[i].chars);
 }

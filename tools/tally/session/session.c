@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/clock.h"
+#include "cli/notes.h"
 #include "cli/output.h"
 #include "cli/progress.h"
 #include "cli/say.h"
@@ -248,8 +249,10 @@ bool session_start(struct session *session)
         any_starts |= autostarts(session, i);
     }
     session->follows_runs = session->measures;
+    if (session->local.words)
+        return local_command_start(session);
     if (!any_starts && !any_followed_is_on(session) && !session->is_passive)
-        say("waiting for %s to be started", session->choice.vm_name ? "the VM" : "a VM");
+        say_remark("waiting for %s to be started", session->choice.vm_name ? "the VM" : "a VM");
     if (!session_has_own_vms(session))
         return true;
     if (session->has_machine && !session_check(session, tally_start_vms(session->tally)))
@@ -262,6 +265,8 @@ bool session_start(struct session *session)
 /* A running machine's disks may hold what its user wants to keep. */
 bool session_restart(struct session *session)
 {
+    if (session->local.words)
+        return local_command_start(session);
     if (tally_program_waits(session->tally))
         return session_check(session, tally_program_go_on(session->tally, true));
     session->has_restarted = true;
@@ -355,7 +360,9 @@ enum session_wake session_wait(struct session *session, int file, uint64_t until
             report_outcome(session);
             return SESSION_STOPPED;
         }
-        if (have_stopped(session)) {
+        if (session->local.words && local_command_has_ended(session))
+            return SESSION_STOPPED;
+        if (!session->local.words && have_stopped(session)) {
             if (session_has_own_vms(session) || !session->is_passive)
                 report_outcome(session);
             for (unsigned i = 0; i < session->info->vm_count; i++)
@@ -367,7 +374,8 @@ enum session_wake session_wait(struct session *session, int file, uint64_t until
             break;
         if (now >= until)
             return SESSION_TIME;
-        wake = tally_wait(session->tally, file, (int)MIN(until - now, TICK_MS));
+        wake = tally_wait(session->tally, file,
+                          (int)MIN(until - now, session->local.words ? SETTLE_MS : TICK_MS));
         if (!session_check(session, wake != TALLY_WAKE_FAILED))
             return SESSION_FAILED;
         if (wake == TALLY_WAKE_FILE)
@@ -412,6 +420,8 @@ bool session_stop(struct session *session)
 
 bool session_stop_for_restart(struct session *session)
 {
+    if (session->local.words)
+        return true;
     if (session->choice.vm_name || count_vms(session->info) == 1)
         return session_stop(session);
     return session_check(
@@ -426,6 +436,11 @@ const char *session_caveat(const struct session *session)
     return session->info->nested
                ? "Under another hypervisor, cycles and misses say little about bare metal."
                : NULL;
+}
+
+const char *session_brief_caveat(const struct session *session)
+{
+    return session_is_modelled(session) ? BRIEF_MODEL_NOTE : "this runs under another hypervisor";
 }
 
 bool session_is_modelled(const struct session *session)
@@ -446,6 +461,7 @@ int session_close(struct session *session)
         say("timed out%s", session->tally ? "" : " before the hypervisor had started");
     if (session->cut_short == STATUS_TIMEOUT && !session_has_own_vms(session) && session->tally)
         session->cut_short = 0;
+    local_command_stop(session);
     tally_close(session->tally);
     g_free(session->program.example);
     target_close(&session->target, session->has_failed);

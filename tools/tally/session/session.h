@@ -11,6 +11,7 @@
 
 #include "choice.h"
 #include "cli/plain.h"
+#include "local_command.h"
 #include "program.h"
 #include "tally/tally.h"
 #include "tally/vm.h"
@@ -26,6 +27,7 @@ struct session {
     bool repeats;                /* session_restart() will follow a run */
     bool ignores_halts;          /* a VM that has halted for good does not end it */
     bool measures;               /* it sums the run up, so it says what makes that misleading */
+    struct local_command local;  /* if there is one, a run lasts as long as it does */
     void *context;
     void (*on_text)(void *context, const char *bytes, size_t size);
     void (*on_line)(void *context, const char *line);
@@ -100,6 +102,9 @@ static inline bool session_uses_regions(const struct session *session)
 
 /* Why cycles and misses say little about hardware, or NULL. */
 const char *session_caveat(const struct session *session);
+
+/* The same in a few words, for say_usual(). */
+const char *session_brief_caveat(const struct session *session);
 
 /* Whether cycles and misses come from the lab's model. */
 bool session_is_modelled(const struct session *session);

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "cli/home.h"
+#include "cli/notes.h"
 #include "cli/plain.h"
 #include "cli/say.h"
 #include "cli/terminal.h"
@@ -67,7 +68,7 @@ static const struct option_spec machine_specs[] = {
     [HOST_MEMORY] = {"host-memory", "SIZE", "its memory (default: enough for the VMs)"},
     [DETERMINISTIC] = {"deterministic", NULL, "one core, and one TSC tick per instruction"},
     [TIMEOUT] = {"timeout", "SECONDS", "end after this long, stopping any guests that it booted"},
-    [VERBOSE] = {"verbose", NULL, "show the emulator's own messages at the end"},
+    [VERBOSE] = {"verbose", NULL, "as -v, and show the emulator's own messages at the end"},
 };
 
 enum link_option {
@@ -163,7 +164,7 @@ static bool take_machine_option(void *settings, unsigned index, const char *valu
     struct target *target = settings;
     struct tally_emulator_options *options = &target->machine;
 
-    if (index != TIMEOUT)
+    if (index != TIMEOUT && index != VERBOSE)
         target->boot_option = machine_specs[index].name;
     switch (index) {
     case MACHINE:
@@ -180,6 +181,7 @@ static bool take_machine_option(void *settings, unsigned index, const char *valu
         return true;
     default:
         target->verbose = true;
+        verbosity = VERBOSITY_FULL;
         return true;
     }
 }
@@ -215,16 +217,43 @@ static bool names_configuration(const char *word)
     return suffix && strcasecmp(suffix, ".conf") == 0;
 }
 
-/* perf takes a program without a -- before it. */
+/*
+ * perf takes a program without a -- before it. A configuration may have any name and mode, so a
+ * file that is here counts as a program only if it begins like one.
+ */
 static bool names_program(const char *word)
 {
-    return access(word, F_OK) ? !strpbrk(word, "./") : binary_is_elf(word);
+    g_autofree char *found = g_find_program_in_path(word);
+    char start[sizeof("#!")] = "";
+    FILE *file;
+
+    if (names_configuration(word))
+        return false;
+    if (!g_file_test(word, G_FILE_TEST_IS_REGULAR))
+        return found || access(word, F_OK);
+    if (binary_is_elf(word) || !found || !(file = fopen(word, "re")))
+        return found;
+    (void)!fgets(start, sizeof(start), file);
+    fclose(file);
+    return strcmp(start, "#!") == 0;
+}
+
+static void check_operands(const char *command, const struct operands *operands)
+{
+    bool lacks_dashes = operands->program && strcmp(operands->program[-1], "--") != 0;
+    g_autofree char *found = lacks_dashes ? g_find_program_in_path(*operands->program) : NULL;
+
+    if (operands->count && binary_is_elf(operands->words[0]))
+        usage_error(command, "expected FILE.conf, --kernel FILE or a PROGRAM that can be run, not",
+                    operands->words[0]);
+    if (lacks_dashes && !found)
+        usage_error(command, "there is no configuration or program", *operands->program);
 }
 
 struct operands target_parse(struct target *target, int argc, char **argv,
                              const struct target_usage *usage)
 {
-    struct option_group groups[MAX_OWN_GROUPS + 3];
+    struct option_group groups[MAX_OWN_GROUPS + 4];
     struct operands operands;
     unsigned count = 0;
 
@@ -235,10 +264,13 @@ struct operands target_parse(struct target *target, int argc, char **argv,
                                             take_machine_option, target};
     groups[count++] =
         (struct option_group){"Link", link_specs, ARRAY_SIZE(link_specs), take_link_option, target};
-    operands = options_split(argc, argv, usage->text, groups, count);
-    if (!usage->most_words && operands.count && names_program(operands.words[0]))
-        usage_error(argv[0], "expected FILE.conf, --kernel FILE or -- PROGRAM, not",
-                    operands.words[0]);
+    groups[count++] = verbosity_options();
+    (void)argc;
+    operands = options_split_by_habits(
+        argv, usage->text, groups, count,
+        &(struct option_habits){usage->most_words ? NULL : names_program, target->respell});
+    if (!usage->most_words)
+        check_operands(argv[0], &operands);
     if (operands.count > usage->most_words + 1)
         usage_error(argv[0], "unexpected argument", operands.words[usage->most_words + 1]);
     /* FILE.conf may also come before the subcommand's own words. */
@@ -332,8 +364,11 @@ void target_explain_halt(void)
 
 static void say_note(void *context, const char *note)
 {
+    g_autofree char *brief = g_strndup(note, strcspn(note, ","));
+
     (void)context;
-    say("%s", note);
+    /* Each has its reason after a comma. */
+    say_usual(brief, "%s", note);
 }
 
 bool target_set_up(struct target *target, struct tally_options options)
@@ -365,6 +400,7 @@ static void show_log(const char *path, bool whole)
 void target_close(struct target *target, bool machine_failed)
 {
     if (target->emulator && (machine_failed || target->verbose)) {
+        say_usual_notes();
         tally_emulator_stop(target->emulator);
         show_log(tally_emulator_info(target->emulator)->log, target->verbose);
     }

@@ -16,7 +16,7 @@
 
 #define TARGET_HELP                                                                                \
     "TARGET is a running machine, --port PORT or $TALLY_PORT, or one to boot: FILE.conf,\n"        \
-    "--kernel FILE, or last of all -- PROGRAM [ARGUMENT...] for a Linux guest that runs it.\n"     \
+    "--kernel FILE, or last of all [--] PROGRAM [ARGUMENT...] for a Linux guest that runs it.\n"   \
     "With --port too, that guest is sent to the running machine, and removed afterwards.\n"
 
 struct word_list {
@@ -26,6 +26,8 @@ struct word_list {
 
 /* Start with a zeroed one. */
 struct target {
+    const char *(*respell)(char **word); /* for target_parse(), as in option_habits */
+
     const char *port; /* NULL if the machine is to be booted */
     const char *listen, *key;
     uint32_t baud;

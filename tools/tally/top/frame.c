@@ -3,6 +3,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "cli/notes.h"
 #include "format/cell.h"
 #include "format/sheet.h"
 
@@ -217,21 +218,27 @@ static void print_reasons(const struct frame *frame)
 static void print_notes(const struct frame *frame)
 {
     const struct sheet *sheet = add_up(frame, SCOPE_ANY, SCOPE_ANY);
+    const char *caveat = session_caveat(frame->session);
+    bool names_substitutes = usual_note_is_wanted(events_count_substitutes(frame->events).chars);
     double coverage = 1;
+    struct text usual;
 
     fputs("\nCPI is the guest's. CACHE and TLB are its misses per load.\n", frame->out);
     for (unsigned i = 0; i < frame->events->count; i++) {
         const struct tally_event *event = &frame->events->list[i];
 
-        if (event->note)
+        if (event->note && (names_substitutes || !event_is_available(event)))
             fprintf(frame->out, "%s\n", event_describe(event).chars);
         coverage = MIN(coverage, figure_coverage(&sheet->figures[i][TALLY_GUEST]));
     }
     if (coverage < 1)
         fprintf(frame->out, "Events take turns on the counters; the least coverage is %.2f%%.\n",
                 coverage_percent(coverage));
-    if (session_caveat(frame->session))
-        fprintf(frame->out, "%s\n", session_caveat(frame->session));
+    if (caveat && usual_note_is_wanted(session_brief_caveat(frame->session)))
+        fprintf(frame->out, "%s\n", caveat);
+    usual = usual_notes_take();
+    if (usual.length)
+        fprintf(frame->out, "Note: %s\n", usual.chars);
 }
 
 void top_print_frame(FILE *out, const struct session *session, const struct tally_events *events,
