@@ -47,6 +47,9 @@ struct tally_catalog_entry {
 const struct tally_catalog_entry *tally_catalog_entry(const struct tally_catalog *catalog,
                                                       unsigned index);
 
+/* For an alias such as cpu-cycles, with no modifiers, the event's usual name. Otherwise `name`. */
+const char *tally_event_usual_name(const char *name);
+
 #pragma GCC visibility pop
 #ifdef __cplusplus
 }

@@ -139,9 +139,11 @@ static void count(struct stat_job *job)
         !session_stop_for_restart(&job->session))
         return;
     stat_make_sections(job);
-    for (job->run = 1; count_run(job) && job->run < runs; job->run++)
+    for (job->run = 1; count_run(job) && stat_compare_goes_on(job) && job->run < runs; job->run++)
         continue;
-    if (job->taken && print_sections(job)) {
+    if (stat_compares(job)) {
+        stat_compare_end(job);
+    } else if (job->taken && print_sections(job)) {
         stat_print_notes(job);
         results_flush(&job->session, job->out);
     }
@@ -156,7 +158,7 @@ static int stat_main(int argc, char **argv)
     job.out = results_open(&job.session, job.options.path, stderr);
     if (!job.out)
         return STATUS_BAD_INPUT;
-    if (session_open(&job.session) && open_counters(&job))
+    if (session_open(&job.session) && open_counters(&job) && stat_compare_begin(&job))
         count(&job);
     counter_set_close(&job.counters);
     processes_release(&job.processes);

@@ -19,7 +19,8 @@ const struct tally_program_options *program_options(struct session *session)
 {
     session->program_options =
         *TALLY_OPTIONS(tally_program_options, .takes_input = session->errors.file,
-                       .stays = session->repeats && session->target.guest.warmups,
+                       .stays = session->repeats && (session->target.guest.warmups ||
+                                                     session->target.guest.second_program),
                        .on_output = take_output, .context = session);
     return &session->program_options;
 }

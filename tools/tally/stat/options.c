@@ -105,6 +105,8 @@ void stat_parse(struct stat_job *job, int argc, char **argv)
                    choice_options(&job->session.choice),
                    processes_options(&job->processes),
                    working_set_options(&job->working_sets),
+                   stat_compare_options(job, argv),
+                   compare_option_group(&job->comparing.options),
                    {"Output", output_specs, ARRAY_SIZE(output_specs), take_output_option, options}},
     };
 
@@ -118,4 +120,5 @@ void stat_parse(struct stat_job *job, int argc, char **argv)
         usage_error(argv[0], "-I does not go with", "-r");
     if (options->interval_count && !options->interval_ms)
         usage_error(argv[0], "--interval-count needs", "-I");
+    stat_compare_settle(job);
 }

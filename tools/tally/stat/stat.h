@@ -4,6 +4,7 @@
  */
 #pragma once
 
+#include "compare/compare.h"
 #include "format/sheet.h"
 #include "session/processes.h"
 #include "session/working_set.h"
@@ -22,6 +23,16 @@ struct section {
     struct sheet sheet;
 };
 
+/* For --compare. */
+struct stat_comparing {
+    char **argv;
+    const char *commands[2]; /* NULL without it */
+    struct compare_options options;
+    FILE *out; /* the job's own, while that goes to `rows` */
+    char *rows;
+    size_t size;
+};
+
 struct stat_job {
     struct session session;
     struct stat_options options;
@@ -29,6 +40,7 @@ struct stat_job {
     struct counter_set counters;
     struct working_sets working_sets;
     struct processes processes;
+    struct stat_comparing comparing;
     GPtrArray *task_sums;      /* of struct task_counts, for the sections' runs */
     unsigned run;              /* from 1 */
     unsigned taken;            /* runs or intervals */
@@ -105,3 +117,18 @@ void stat_print_tasks(struct stat_job *job);
 /* notes.c: what a reader must know to trust the numbers. */
 void stat_gather_caveats(struct stat_job *job, const struct sheet *sheet);
 void stat_print_notes(const struct stat_job *job);
+
+static inline bool stat_compares(const struct stat_job *job)
+{
+    return job->comparing.commands[0];
+}
+
+/*
+ * compare.c. In their order: before and after the options are parsed, once the counters are open,
+ * after each run, and in place of the printing. All but the last do nothing without --compare.
+ */
+struct option_group stat_compare_options(struct stat_job *job, char **argv);
+void stat_compare_settle(struct stat_job *job);
+MUST_CHECK bool stat_compare_begin(struct stat_job *job);
+bool stat_compare_goes_on(struct stat_job *job);
+void stat_compare_end(struct stat_job *job);

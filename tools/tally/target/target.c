@@ -283,7 +283,10 @@ struct operands target_parse(struct target *target, int argc, char **argv,
     if (operands.count > usage->most_words ||
         (operands.count && names_configuration(operands.words[operands.count - 1])))
         target->file = operands.words[--operands.count];
-    target->arguments = operands.program;
+    if (target->arguments && (operands.program || target->file))
+        usage_error(argv[0], "--compare takes two commands, each in quotation marks, but not",
+                    target->file ?: operands.program[0]);
+    target->arguments = target->arguments ?: operands.program;
     if (!target->port && !target->file && !target->arguments && !target->guest.kernel)
         target->port = getenv("TALLY_PORT");
     if (target->port && !*target->port)
