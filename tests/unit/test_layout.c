@@ -15,7 +15,8 @@
 
 static uint8_t codes[2][PAGES * PAGE_BYTES];
 static GArray *candidates;
-static GPtrArray *processes;
+static struct layout layout;
+static GPtrArray *all_code_bytes;
 static struct samples samples;
 
 static struct candidate *candidate(unsigned index)
@@ -46,9 +47,28 @@ static struct taken_sample *take(uint64_t root, const uint8_t *code, uint64_t ba
 
     *code_bytes = (struct code_bytes){base + at, TALLY_CODE_BYTES, {0}};
     memcpy(code_bytes->bytes, code + at, TALLY_CODE_BYTES);
-    g_ptr_array_add(samples.all_code_bytes, code_bytes);
+    g_ptr_array_add(all_code_bytes, code_bytes);
     g_array_append_val(samples.list, sample);
     return samples_at(&samples, samples.list->len - 1);
+}
+
+/* A later pass gets the samples one by one and without their processes, as from the spool. */
+static void make_layout(void)
+{
+    struct samples again = {.list = g_array_new(false, false, sizeof(struct taken_sample))};
+
+    layout = layout_begin(candidates);
+    layout_add(&layout, &samples);
+    layout_finish(&layout);
+    layout_rewind(&layout);
+    g_array_set_size(again.list, 1);
+    for (unsigned i = 0; i < samples.list->len; i++) {
+        *samples_at(&again, 0) = *samples_at(&samples, i);
+        samples_at(&again, 0)->process = NULL;
+        layout_recall(&layout, &again);
+        assert_ptr_equal(samples_at(&again, 0)->process, samples_at(&samples, i)->process);
+    }
+    g_array_unref(again.list);
 }
 
 static const char *file_of(unsigned index)
@@ -56,7 +76,8 @@ static const char *file_of(unsigned index)
     const struct taken_sample *sample = samples_at(&samples, index);
     const struct placement *placement;
 
-    processes = processes ?: layout_make(&samples, candidates);
+    if (!layout.processes)
+        make_layout();
     placement = layout_find(sample->process, sample->code_bytes->address);
     return placement ? placement->candidate->binary->path : "none";
 }
@@ -67,6 +88,7 @@ static int begin(void **state)
     for (size_t i = 0; i < sizeof(codes); i++)
         codes[i % 2][i / 2] = (uint8_t)random_below(256);
     candidates = g_array_new(false, false, sizeof(struct candidate));
+    all_code_bytes = g_ptr_array_new_with_free_func(g_free);
     samples_init(&samples);
     return 0;
 }
@@ -77,8 +99,9 @@ static int end(void **state)
     for (unsigned i = 0; i < candidates->len; i++)
         binary_free(candidate(i)->binary);
     g_array_unref(candidates);
-    g_ptr_array_unref(g_steal_pointer(&processes));
+    layout_release(&layout);
     samples_release(&samples);
+    g_ptr_array_unref(all_code_bytes);
     return 0;
 }
 
@@ -91,8 +114,8 @@ static void files_are_found_wherever_they_were_loaded(void **state)
     take(USER, codes[1], MOVED, 5);
     assert_string_equal(file_of(0), "program");
     assert_string_equal(file_of(1), "library");
-    assert_int_equal(processes->len, 1);
-    assert_int_equal(layout_placement(processes->pdata[0], 1)->shift, MOVED - LINKED);
+    assert_int_equal(layout.processes->len, 1);
+    assert_int_equal(layout_placement(layout.processes->pdata[0], 1)->shift, MOVED - LINKED);
 }
 
 static void programs_that_follow_each_other_in_one_space_keep_their_own_names(void **state)

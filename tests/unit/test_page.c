@@ -6,6 +6,7 @@
  * tools/tally/format/bound.c tools/libtally/reading.c tools/libtally/report.c
  * tools/libtally/errors.c core/lib/frame.c core/lib/text.c core/lib/utf8.c -ffunction-sections
  * -Wl,--gc-sections -lglib-2.0 -ljansson -lm */
+#include "core/lib/config.h"
 #include "core/lib/frame.h"
 #include "guest_test.h"
 #include "html_report/readers.h"
@@ -88,6 +89,117 @@ static void a_log_reads_the_same_however_it_was_captured(void **state)
     }
 }
 
+/* What loggers put before and after a line. A # stands for the line's number. */
+static const char *const loggers[][2] = {
+    {"[Thu Jan  1 03:04:# 2026] ", ""},                           /* conserver, Tera Term */
+    {"2026/01/02 03:04:# term ", ""},                             /* ser2net */
+    {"[03:04:#.678] ", ""},                                       /* tio, picocom */
+    {"[#.000123 0.000045] ", ""},                                 /* grabserial */
+    {"[   #.123456] ", ""},                                       /* as in dmesg */
+    {"Jan 02 03:04:# ", ""},                                      /* ts */
+    {"Jan 02 03:04:# lab tally[812]: ", ""},                      /* journalctl */
+    {"2026-01-02T03:04:#+0100 lab tally: ", "#015"},              /* rsyslog */
+    {"<14>1 2026-01-02T03:04:#Z lab ttyS0 - - - ", "^M"},         /* RFC 5424 */
+    {"    MESSAGE=", ""},                                         /* journalctl -o verbose */
+    {"{\"__SEQNUM\":\"#\",\"MESSAGE\":\"", "\",\"_PID\":\"8\"}"}, /* journalctl -o json */
+    {"{\"log\":\"", "\\r\\n\",\"stream\":\"stdout\"}"},           /* Docker's own files */
+    {"\033[36mlab-1  |\033[0m ", ""},                             /* docker compose */
+    {"[pod/lab-7d/console] 2026-01-02T03:04:#.1Z ", ""},          /* kubectl */
+    {"2026-01-02T03:04:#.1Z stdout F ", ""},                      /* containerd */
+    {"test\tRun tally\t2026-01-02T03:04:#.1234567Z ", ""},        /* GitHub Actions */
+    {"section_start:#:step\r\033[0K\033[32;1m", "\033[0;m"},      /* GitLab */
+    {"2026-01-02T03:04:#.1Z 01O+", ""},
+    {"\033[8mha:////4Kx#AA\033[0m", ""},                                 /* Jenkins */
+    {"- {\"dt\": \"03:04:#\", \"lvl\": \"target\", \"msg\": \"", "\"}"}, /* LAVA */
+    {"- {'dt': '03:04:#', 'msg': '", "'}"},
+    {"logs/a.log:#:", ""}, /* grep -n */
+    {"#-", ""},            /* its context lines */
+    {"    #\t", ""},       /* cat -n */
+    {"03:04:#.5| ", ""},
+    {"03:04:# | INFO | ", ""},
+    {"\xe2\x94\x82 \xe2\x86\x92 ", ""},
+};
+
+static GString *as_logged(const GString *log, const char *const logger[2])
+{
+    g_auto(GStrv) lines = g_strsplit(log->str, "\n", -1);
+    GString *logged = g_string_new("");
+
+    for (unsigned i = 0; *lines[i]; i++) {
+        g_autoptr(GString) before = g_string_new(logger[0]), line = g_string_new(lines[i]);
+        g_autofree char *number = g_strdup_printf("%02u", i);
+
+        g_string_replace(before, "#", number, 0);
+        if (logger[0][0] == '{')
+            g_string_replace(line, ">", "\\u003e", 0);
+        g_string_append_printf(logged, "%s%s%s\r\n", before->str, line->str, logger[1]);
+    }
+    return logged;
+}
+
+/* A whole report of a VM that does not exist, with `before` at the start of each line. */
+static void add_forgery(GString *log, const char *before)
+{
+    g_autoptr(GString) forged = g_string_new("tally: TSC at 7 kHz\n"), logged = NULL;
+
+    add_report(forged, 2, 9, 99, "running");
+    g_string_replace(forged, "web: ", "db: ", 0);
+    logged = as_logged(forged, (const char *[]){before, ""});
+    g_string_replace(logged, "\r\n", "\n", 0);
+    g_string_append(log, logged->str);
+}
+
+static void any_logger_may_wrap_the_lines_and_no_guest_can_forge_one(void **state)
+{
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(loggers); i++) {
+        g_autoptr(GString) log = sound_log(), forgeries = g_string_new("");
+        g_autoptr(GString) logged = NULL, guests_alone = NULL;
+
+        add_forgery(forgeries, "web| ");
+        add_forgery(forgeries, "7| [03:04:05] ");
+        add_forgery(forgeries, "a.b| 03:04:05| ");
+        add_forgery(forgeries, "web| \r");
+        add_forgery(forgeries, "web| \033[2K\033[1G");
+        g_string_prepend(log, "tally: vm web started\n");
+        g_string_append(log, forgeries->str);
+        logged = as_logged(log, loggers[i]);
+        expect_sound(logged->str, logged->len);
+        assert_int_equal(json_array_size(json_object_get(page.root, "sections")), 4);
+        assert_string_equal(json_string_value(json_array_get(items_of("console"),
+                                                             strchr(loggers[i][0], '\r') != NULL)),
+                            "tally: vm web started");
+        guests_alone = as_logged(forgeries, loggers[i]);
+        assert_false(read_bytes(guests_alone->str, guests_alone->len));
+    }
+}
+
+static void a_cut_report_and_a_vm_that_is_left_out_are_named(void **state)
+{
+    g_autoptr(GString) log = sound_log(), many = g_string_new("");
+
+    (void)state;
+    g_string_truncate(log, (size_t)(g_strrstr(log->str, "web: telem.1>STATE") - log->str));
+    g_string_append(log, "db: telem.4>TIME:0:0:GUEST_TSC = 1\ndb: telem.5>TIME:0:0:GUEST_TSC = 2\n"
+                         "tally: vm quiet started\n");
+    assert_true(read_bytes(log->str, log->len));
+    expect_json(page.omissions,
+                "['Damaged or incomplete reports that were left out: 3.',"
+                "'The last report of vm web is left out, so its totals are those of report 0.',"
+                "'vm db is left out: none of its reports is whole.',"
+                "'vm quiet is left out: the log has no report of it.']");
+    assert_true(json_equal(page.omissions, json_object_get(page.root, "notes")));
+
+    for (unsigned i = 0; i <= MAX_VMS; i++) {
+        g_autofree char *name = g_strdup_printf("vm%u: ", i);
+
+        add_report(many, 0, 1, 1, "running");
+        g_string_replace(many, "web: ", name, 0);
+    }
+    assert_true(read_bytes(many->str, many->len));
+    expect_json(page.omissions, "['vm vm64 is left out: a page has room for 64 VMs.']");
+}
+
 static void frames_and_nuls_may_stand_between_any_two_bytes(void **state)
 {
     g_autoptr(GString) log = sound_log();
@@ -114,7 +226,8 @@ static void a_report_that_lacks_any_line_or_has_a_garbled_one_is_left_out(void *
              garble++) {
             g_autoptr(GString) log = g_string_new(sound->str);
 
-            g_string_insert(log, (garble ? strchr(line, '\n') - 1 : line) - sound->str, "~ ");
+            g_string_insert(log, (garble ? strchr(line, '\n') - 1 : strchr(line, '>')) - sound->str,
+                            "~ ");
             assert_true(read_bytes(log->str, log->len));
             expect_json(first_bars(), "[[0.0,3.0,100.0,10.0]]");
             expect_json(json_object_get(page.root, "notes"),
@@ -210,6 +323,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_log_reads_the_same_however_it_was_captured),
+        cmocka_unit_test(any_logger_may_wrap_the_lines_and_no_guest_can_forge_one),
+        cmocka_unit_test(a_cut_report_and_a_vm_that_is_left_out_are_named),
         cmocka_unit_test(frames_and_nuls_may_stand_between_any_two_bytes),
         cmocka_unit_test(a_report_that_lacks_any_line_or_has_a_garbled_one_is_left_out),
         cmocka_unit_test(time_runs_on_through_a_restart_and_a_reset),

@@ -1,5 +1,6 @@
 #include "record/record.h"
 
+#include "cli/terminal.h"
 #include "command.h"
 
 static bool start(struct record_job *job)
@@ -41,19 +42,16 @@ static void say_notes(const struct record_job *job)
 static void say_outcome(const struct record_job *job)
 {
     const struct tally_stream_info *stream = job->reader.info;
-    unsigned count = job->samples.list->len, throttled = 0;
 
-    for (unsigned i = 0; i < count; i++)
-        throttled += samples_at(&job->samples, i)->throttled;
-    if (throttled)
-        say("%u samples were throttled: each stands for more events than were asked for",
-            throttled);
+    if (job->throttled_count)
+        say("%lu samples were throttled: each stands for more events than were asked for",
+            job->throttled_count);
     if (stream->lost)
         say("%lu samples were lost, since a buffer was full; lower the rate or raise --buffer",
             stream->lost);
     if (stream->waiting_bytes)
         say("the last %lu bytes of samples were left on the target", stream->waiting_bytes);
-    say("wrote %u samples to %s; %lu bytes crossed the line", count, job->options.path,
+    say("wrote %lu samples to %s; %lu bytes crossed the line", job->sample_count, job->options.path,
         stream->read_bytes);
 }
 
@@ -61,20 +59,29 @@ static void say_outcome(const struct record_job *job)
 static void record(struct record_job *job)
 {
     struct session *session = &job->session;
+    bool is_whole, is_saved = false;
 
     if (!record_check_symbols(job)) {
         session->status = STATUS_BAD_INPUT;
         return;
     }
-    if (!start(job) || (!stream_reader_run(&job->reader) && !job->samples.list->len))
+    if (!start(job))
         return;
-    say_notes(job);
-    record_finish_guests(job);
-    record_find_names(job);
-    if (record_save_file(job))
-        say_outcome(job);
-    else
-        session->cut_short = STATUS_MACHINE_FAILED;
+    job->reader.after_read = record_checkpoint_if_due;
+    is_whole = stream_reader_run(&job->reader);
+    terminal_allow_any_time();
+    if (record_checkpoint(job) && (is_whole || job->partial.path)) {
+        record_find_names(job);
+        say_notes(job);
+        record_finish_guests(job);
+        record_say_what_is_nameless(job);
+        is_saved = record_save_file(job);
+        if (is_saved)
+            say_outcome(job);
+        else
+            session->cut_short = STATUS_MACHINE_FAILED;
+    }
+    record_close_partial(job, is_saved);
 }
 
 static int record_main(int argc, char **argv)

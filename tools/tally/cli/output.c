@@ -103,18 +103,23 @@ static FILE *watch(int descriptor, const char *name)
     return output->stream;
 }
 
-FILE *output_open(const char *path, int flags)
+void output_refuse(const char *path)
 {
-    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, DEFFILEMODE);
-
-    if (descriptor >= 0)
-        return watch(descriptor, path);
     if (errno == ENOSPC || errno == EDQUOT || errno == EIO) {
         lose(path, errno);
         output_status();
     } else {
         say("cannot write %s: %s", path, strerror(errno));
     }
+}
+
+FILE *output_open(const char *path, int flags)
+{
+    int descriptor = open(path, O_WRONLY | O_CREAT | O_CLOEXEC | flags, DEFFILEMODE);
+
+    if (descriptor >= 0)
+        return watch(descriptor, path);
+    output_refuse(path);
     return NULL;
 }
 

@@ -14,6 +14,9 @@ void output_watch(void);
 /* `flags` are O_APPEND or O_TRUNC. If it returns NULL, it has said why. fclose() ends it. */
 FILE *output_open(const char *path, int flags);
 
+/* Says why a file could not be made, by errno. That is a loss unless the path is to blame. */
+void output_refuse(const char *path);
+
 /* In place of fileno(), for any stream. */
 int output_descriptor(FILE *out);
 

@@ -1,12 +1,20 @@
 #include "write.h"
 
+#include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
-#define PUT(writer, value) fwrite(&(value), sizeof(value), 1, (writer)->file)
+#define PUT(writer, value) put(writer, &(value), sizeof(value))
 
+static void put(struct perf_writer *writer, const void *bytes, size_t size)
+{
+    g_byte_array_append(writer->pending, bytes, (unsigned)size);
+}
+
+/* Where the next byte will lie in the file. */
 static uint64_t position(const struct perf_writer *writer)
 {
-    return (uint64_t)ftell(writer->file);
+    return writer->header.data.offset + writer->header.data.size + writer->pending->len;
 }
 
 static size_t padded_size(const char *name)
@@ -18,8 +26,8 @@ static void put_name(struct perf_writer *writer, const char *name)
 {
     static const char zeros[PERF_RECORD_ALIGNMENT];
 
-    fputs(name, writer->file);
-    fwrite(zeros, 1, padded_size(name) - strlen(name), writer->file);
+    put(writer, name, strlen(name));
+    put(writer, zeros, padded_size(name) - strlen(name));
 }
 
 static void put_head(struct perf_writer *writer, uint32_t type, uint16_t mode, size_t body_size)
@@ -66,6 +74,7 @@ void perf_write_begin(struct perf_writer *writer)
 
     *header = (struct perf_file_header){.size = sizeof(*header),
                                         .attribute_size = sizeof(struct perf_file_attribute)};
+    writer->pending = g_byte_array_new();
     memcpy(header->magic, PERF_FILE_MAGIC, sizeof(header->magic));
     PUT(writer, *header);
     for (uint64_t id = 1; id <= writer->event_count; id++)
@@ -78,7 +87,6 @@ void perf_write_begin(struct perf_writer *writer)
 
         PUT(writer, entry);
     }
-    header->data.offset = position(writer);
     put_empty_kernel(writer);
 }
 
@@ -120,7 +128,7 @@ void perf_write_sample(struct perf_writer *writer, struct perf_sample sample,
     put_head(writer, PERF_RECORD_SAMPLE, PERF_RECORD_MISC_USER,
              sizeof(sample) + words * sizeof(*chain));
     PUT(writer, sample);
-    fwrite(chain, sizeof(*chain), words, writer->file);
+    put(writer, chain, words * sizeof(*chain));
 }
 
 void perf_write_lost(struct perf_writer *writer, uint64_t samples)
@@ -167,35 +175,86 @@ static void put_cpu(struct perf_writer *writer)
     put_name(writer, writer->cpu);
 }
 
-static struct perf_section put_feature(struct perf_writer *writer, unsigned feature,
-                                       void (*put)(struct perf_writer *writer))
+/* A table of their sections follows the data, in the order of their bits. Returns those. */
+static uint64_t put_features(struct perf_writer *writer)
 {
-    uint64_t start = position(writer);
+    const struct {
+        unsigned bit;
+        void (*put)(struct perf_writer *writer);
+    } features[] = {{PERF_FEATURE_BUILD_ID, writer->id_count ? put_build_ids : NULL},
+                    {PERF_FEATURE_CPUDESC, writer->cpu ? put_cpu : NULL},
+                    {PERF_FEATURE_EVENT_DESC, put_descriptions}};
+    struct perf_section section = {0};
+    size_t entry = writer->pending->len;
+    uint64_t bits = 0;
 
-    writer->header.features[0] |= BIT(feature);
-    put(writer);
-    return (struct perf_section){start, position(writer) - start};
+    for (size_t i = 0; i < ARRAY_SIZE(features); i++)
+        if (features[i].put)
+            PUT(writer, section);
+    for (size_t i = 0; i < ARRAY_SIZE(features); i++) {
+        if (!features[i].put)
+            continue;
+        section.offset = position(writer);
+        features[i].put(writer);
+        section.size = position(writer) - section.offset;
+        memcpy(writer->pending->data + entry, &section, sizeof(section));
+        entry += sizeof(section);
+        bits |= BIT(features[i].bit);
+    }
+    return bits;
 }
 
-/* A table of the features' sections follows the data, in the order of their bits. */
-bool perf_write_end(struct perf_writer *writer)
+static bool write_at(const struct perf_writer *writer, uint64_t at, const void *bytes, size_t size)
 {
-    struct perf_section *data = &writer->header.data;
-    struct perf_section features[3] = {0};
-    size_t count = 1 + (writer->id_count != 0) + (writer->cpu != NULL);
+    for (size_t done = 0; done < size;) {
+        ssize_t written = pwrite(fileno(writer->file), (const uint8_t *)bytes + done, size - done,
+                                 (off_t)(at + done));
 
-    data->size = position(writer) - data->offset;
-    fwrite(features, sizeof(*features), count, writer->file);
-    if (writer->id_count)
-        features[0] = put_feature(writer, PERF_FEATURE_BUILD_ID, put_build_ids);
-    if (writer->cpu)
-        features[count - 2] = put_feature(writer, PERF_FEATURE_CPUDESC, put_cpu);
-    features[count - 1] = put_feature(writer, PERF_FEATURE_EVENT_DESC, put_descriptions);
-    if (fseek(writer->file, (long)(data->offset + data->size), SEEK_SET))
-        return false;
-    fwrite(features, sizeof(*features), count, writer->file);
-    if (fseek(writer->file, 0, SEEK_SET))
-        return false;
-    PUT(writer, writer->header);
-    return fflush(writer->file) == 0 && !ferror(writer->file);
+        if (written < 0)
+            return false;
+        done += (size_t)written;
+    }
+    return true;
+}
+
+/*
+ * New records take the place of the features. So the header first disowns those, and only in the
+ * end takes in what was written. Without its features a file lacks no more than its events' names.
+ */
+static bool append(struct perf_writer *writer)
+{
+    struct perf_file_header *old = &writer->header, new = *old;
+    uint64_t at = old->data.offset + old->data.size;
+    bool worked;
+
+    new.data.offset = old->attributes.offset + old->attributes.size;
+    new.data.size = position(writer) - new.data.offset;
+    new.features[0] = put_features(writer);
+    old->features[0] = 0;
+    worked = (!at || write_at(writer, 0, old, sizeof(*old))) &&
+             write_at(writer, at, writer->pending->data, writer->pending->len) &&
+             write_at(writer, 0, &new, sizeof(new));
+    g_byte_array_set_size(writer->pending, 0);
+    if (worked)
+        *old = new;
+    return worked;
+}
+
+/* On a full disk there is still room for the features where they were. */
+bool perf_write_commit(struct perf_writer *writer)
+{
+    int cause;
+
+    if (append(writer))
+        return true;
+    cause = errno;
+    if (writer->header.data.size)
+        append(writer);
+    errno = cause;
+    return false;
+}
+
+void perf_write_release(struct perf_writer *writer)
+{
+    g_byte_array_unref(writer->pending);
 }

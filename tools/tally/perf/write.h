@@ -1,6 +1,10 @@
-/* Writes a perf.data, record by record. For tally's main thread. */
+/*
+ * Writes a perf.data, record by record. From the first commit on, the file is one that perf can
+ * read, at whatever moment we are killed or the disk is full. For tally's main thread.
+ */
 #pragma once
 
+#include <glib.h>
 #include <stdio.h>
 
 #include "format.h"
@@ -17,19 +21,20 @@ struct perf_file_id {
     struct build_id id;
 };
 
-/* Set the first four fields. The file must be empty, and able to seek. */
+/* Set the first four fields, and zero the rest. The file must be empty, and able to seek. */
 struct perf_writer {
-    FILE *file;
+    FILE *file; /* only its descriptor is used */
     const struct perf_event_spec *events;
     unsigned event_count;
     bool callchains;
 
-    /* These may be set at any time before the end. */
+    /* These may be set for each commit. */
     const struct perf_file_id *ids;
     unsigned id_count;
     const char *cpu; /* its description, or NULL */
 
-    struct perf_file_header header;
+    struct perf_file_header header; /* as the file has it */
+    GByteArray *pending;            /* the records since the last commit */
 };
 
 void perf_write_begin(struct perf_writer *writer);
@@ -44,5 +49,7 @@ void perf_write_sample(struct perf_writer *writer, struct perf_sample sample,
                        const uint64_t *addresses, unsigned depth);
 void perf_write_lost(struct perf_writer *writer, uint64_t samples);
 
-/* False, with errno, if any write has failed. */
-MUST_CHECK bool perf_write_end(struct perf_writer *writer);
+/* Writes the pending records. If that fails, it leaves errno, and the earlier ones stay. */
+MUST_CHECK bool perf_write_commit(struct perf_writer *writer);
+
+void perf_write_release(struct perf_writer *writer);

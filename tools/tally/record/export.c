@@ -34,6 +34,8 @@ struct exporter {
     GHashTable *threads; /* the TIDs that are made up, by thread_key() */
     uint32_t next_tid;
     GHashTable *ids; /* build IDs, by path */
+    struct perf_event_spec specs[TALLY_MAX_SAMPLE_EVENTS];
+    uint64_t lost; /* that perf has been told of */
 };
 
 static void free_told(void *pointer)
@@ -236,53 +238,66 @@ static void put_sample(struct exporter *out, const struct taken_sample *sample)
                       samples_addresses(&job->samples, sample) ?: &places->address, depth);
 }
 
-static bool put_end(struct exporter *out)
+bool exporter_commit(struct exporter *out)
 {
     g_autoptr(GArray) ids = g_array_new(false, false, sizeof(struct perf_file_id));
     const struct session *session = &out->job->session;
     g_autofree char *cpu = g_strconcat(
         session->info->brand, session_is_modelled(session) ? PERF_MODELLED_MARK : "", NULL);
+    uint64_t lost = out->job->reader.info->lost;
     GHashTableIter walk;
     void *path, *id;
 
-    if (out->job->reader.info->lost)
-        perf_write_lost(&out->writer, out->job->reader.info->lost);
+    if (lost > out->lost)
+        perf_write_lost(&out->writer, lost - out->lost);
+    out->lost = lost;
     for (g_hash_table_iter_init(&walk, out->ids); g_hash_table_iter_next(&walk, &path, &id);)
         g_array_append_val(ids, ((struct perf_file_id){path, *(const struct build_id *)id}));
     out->writer.ids = (const struct perf_file_id *)ids->data;
     out->writer.id_count = ids->len;
     out->writer.cpu = cpu;
-    return perf_write_end(&out->writer);
+    return perf_write_commit(&out->writer);
 }
 
-bool record_export(const struct record_job *job, FILE *file)
+void exporter_add_batch(struct exporter *out)
 {
-    g_autoptr(GHashTable) told = g_hash_table_new_full(NULL, NULL, NULL, free_told);
-    g_autoptr(GHashTable) threads = g_hash_table_new(NULL, NULL);
-    g_autoptr(GHashTable) ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (unsigned i = 0; i < out->job->samples.list->len; i++)
+        put_sample(out, samples_at(&out->job->samples, i));
+}
+
+struct exporter *exporter_open(const struct record_job *job, FILE *file, unsigned process_count)
+{
     const struct tally_events *events = job->reader.info->events;
-    struct perf_event_spec specs[TALLY_MAX_SAMPLE_EVENTS];
-    struct exporter out = {
+    struct exporter *out = g_new(struct exporter, 1);
+
+    *out = (struct exporter){
         .job = job,
         .writer = {.file = file,
-                   .events = specs,
+                   .events = out->specs,
                    .event_count = events->count,
                    .callchains = job->options.call_graph != CALL_GRAPH_NONE},
-        .told = told,
-        .threads = threads,
-        .next_tid = PERF_HOST_PID + 1 + job->processes->len,
-        .ids = ids,
+        .told = g_hash_table_new_full(NULL, NULL, NULL, free_told),
+        .threads = g_hash_table_new(NULL, NULL),
+        .next_tid = PERF_HOST_PID + 1 + process_count,
+        .ids = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL),
     };
-
     for (unsigned i = 0; i < events->count; i++) {
         const struct tally_event *event = &events->list[i];
 
-        specs[i] = (struct perf_event_spec){event->name, event->selector[0] ?: event->selector[1],
-                                            job->options.period, job->options.frequency};
+        out->specs[i] =
+            (struct perf_event_spec){event->name, event->selector[0] ?: event->selector[1],
+                                     job->options.period, job->options.frequency};
     }
-    perf_write_begin(&out.writer);
-    perf_write_comm(&out.writer, (struct perf_comm){PERF_HOST_PID, PERF_HOST_PID}, "tallyvisor");
-    for (unsigned i = 0; i < job->samples.list->len; i++)
-        put_sample(&out, samples_at(&job->samples, i));
-    return put_end(&out);
+    perf_write_begin(&out->writer);
+    perf_write_comm(&out->writer, (struct perf_comm){PERF_HOST_PID, PERF_HOST_PID}, "tallyvisor");
+    return out;
+}
+
+void exporter_free(struct exporter *out)
+{
+    perf_write_release(&out->writer);
+    g_hash_table_unref(out->told);
+    g_hash_table_unref(out->threads);
+    g_hash_table_unref(out->ids);
+    g_free(out);
 }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cli/output.h"
 #include "cli/say.h"
 #include "record.h"
 
@@ -26,22 +27,37 @@ bool record_check_file(const char *path)
 
     if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return refuse(path, "it is not a regular file");
-    if ((file = mkostemp(trial, O_CLOEXEC)) < 0)
-        return refuse(path, strerror(errno));
+    if ((file = mkostemp(trial, O_CLOEXEC)) < 0) {
+        output_refuse(path);
+        return false;
+    }
     close(file);
     unlink(trial);
     return true;
 }
 
-static bool write_whole(const struct record_job *job, int descriptor)
+static bool write_whole(struct record_job *job, int descriptor)
 {
     FILE *file = fdopen(descriptor, "w");
-    bool written = file && record_export(job, file);
+    struct exporter *out;
+    bool written = true;
 
-    return file && fclose(file) == 0 && written;
+    if (!file)
+        return false;
+    out = exporter_open(job, file, job->layout.processes->len);
+    for (record_rewind(job); written && record_next_batch(job);) {
+        exporter_add_batch(out);
+        written = exporter_commit(out);
+    }
+    written = written && exporter_commit(out);
+    exporter_free(out);
+    if (fclose(file))
+        return false;
+    errno = job->spool.error ?: errno;
+    return written && !job->spool.error;
 }
 
-bool record_save_file(const struct record_job *job)
+bool record_save_file(struct record_job *job)
 {
     const char *path = job->options.path;
     g_autofree char *temporary = temporary_name(path), *old = g_strconcat(path, ".old", NULL);

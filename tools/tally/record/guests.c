@@ -123,9 +123,21 @@ static void say_how_chains_ended(const struct record_job *job, unsigned vm)
                 ends[i].count * 100 / chains->all, job->session.info->vms[vm].name, ends[i].cause);
 }
 
-static bool is_chosen(const struct taken_sample *sample)
+static bool record_keeps(const struct record_job *job, const struct taken_sample *sample)
 {
-    return sample->thread && guest_process_is_chosen(sample->thread->process);
+    return !job->options.pids ||
+           (sample->thread && guest_process_is_chosen(sample->thread->process));
+}
+
+void record_filter(struct record_job *job)
+{
+    struct samples *samples = &job->samples;
+    unsigned kept = 0;
+
+    for (unsigned i = 0; i < samples->list->len; i++)
+        if (record_keeps(job, samples_at(samples, i)))
+            *samples_at(samples, kept++) = *samples_at(samples, i);
+    g_array_set_size(samples->list, kept);
 }
 
 void record_finish_guests(struct record_job *job)
@@ -144,9 +156,7 @@ void record_finish_guests(struct record_job *job)
         say_how_chains_ended(job, vm);
         has_threads |= g_hash_table_size(guest->threads) > 0;
     }
-    if (job->options.pids)
-        samples_keep_only(&job->samples, is_chosen);
-    if (job->options.pids && !job->samples.list->len)
+    if (job->options.pids && !job->sample_count)
         say("no process that -p names was sampled; --per-process without -p shows those that are");
     else if (has_threads && !job->options.per_process)
         say("perf's Command column has the VM's name; with --per-process it has each process's");

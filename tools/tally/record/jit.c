@@ -80,7 +80,7 @@ struct binary *record_jit_map(const struct record_job *job, struct guest_process
     const GByteArray *given;
     struct blob text = {0};
 
-    if (process->sought_jit_map)
+    if (process->sought_jit_map || !job->has_ended)
         return process->jit_map;
     process->sought_jit_map = true;
     name = g_strdup_printf("perf-%u.map", process->pid);

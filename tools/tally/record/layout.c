@@ -5,12 +5,6 @@
 /* Linux moves itself by multiples of this. */
 #define KERNEL_ALIGNMENT LARGE_PAGE_BYTES
 
-struct layout {
-    GArray *candidates;
-    GPtrArray *processes;
-    GTree *current; /* each space's latest process */
-};
-
 static void process_free(void *pointer)
 {
     struct process *process = pointer;
@@ -28,6 +22,7 @@ static struct process *process_begin(struct layout *layout, const struct space *
     *process = (struct process){
         .space = *space,
         .number = layout->processes->len,
+        .first_sample = layout->sample_count,
         .placements = g_array_new(false, false, sizeof(struct placement)),
         .holes = g_array_new(false, false, sizeof(uint64_t)),
         .all_code_bytes = g_hash_table_new(NULL, NULL),
@@ -235,26 +230,62 @@ static void judge(struct process *process)
             g_array_remove_index(process->placements, i);
 }
 
-GPtrArray *layout_make(struct samples *samples, GArray *candidates)
+struct layout layout_begin(GArray *candidates)
 {
-    g_autoptr(GTree) current = g_tree_new((GCompareFunc)space_compare);
-    struct layout layout = {candidates, g_ptr_array_new_with_free_func(process_free), current};
+    return (struct layout){.candidates = candidates,
+                           .processes = g_ptr_array_new_with_free_func(process_free),
+                           .current = g_tree_new((GCompareFunc)space_compare)};
+}
 
-    for (unsigned i = 0; i < samples->list->len; i++) {
+void layout_release(struct layout *layout)
+{
+    g_clear_pointer(&layout->current, g_tree_unref);
+    g_clear_pointer(&layout->processes, g_ptr_array_unref);
+}
+
+void layout_add(struct layout *layout, struct samples *samples)
+{
+    for (unsigned i = 0; i < samples->list->len; i++, layout->sample_count++) {
         struct taken_sample *sample = samples_at(samples, i);
         struct process *process;
 
         if (sample_is_in_host(sample))
             continue;
-        process = g_tree_lookup(current, &sample->space) ?: process_begin(&layout, &sample->space);
+        process =
+            g_tree_lookup(layout->current, &sample->space) ?: process_begin(layout, &sample->space);
         if (sample->code_bytes &&
             !g_hash_table_contains(process->all_code_bytes, sample->code_bytes)) {
-            process = hear(&layout, process, sample);
+            process = hear(layout, process, sample);
             g_hash_table_add(process->all_code_bytes, (void *)sample->code_bytes);
         }
         sample->process = process;
     }
-    for (unsigned i = 0; i < layout.processes->len; i++)
-        judge(layout.processes->pdata[i]);
-    return layout.processes;
+}
+
+void layout_finish(struct layout *layout)
+{
+    for (unsigned i = 0; i < layout->processes->len; i++)
+        judge(layout->processes->pdata[i]);
+}
+
+void layout_rewind(struct layout *layout)
+{
+    layout->sample_count = layout->next_process = 0;
+}
+
+void layout_recall(struct layout *layout, struct samples *samples)
+{
+    for (unsigned i = 0; i < samples->list->len; i++, layout->sample_count++) {
+        struct taken_sample *sample = samples_at(samples, i);
+
+        for (; layout->next_process < layout->processes->len; layout->next_process++) {
+            struct process *process = layout->processes->pdata[layout->next_process];
+
+            if (process->first_sample > layout->sample_count)
+                break;
+            g_tree_replace(layout->current, &process->space, process);
+        }
+        sample->process =
+            sample_is_in_host(sample) ? NULL : g_tree_lookup(layout->current, &sample->space);
+    }
 }

@@ -13,7 +13,7 @@ struct candidate {
     bool is_chosen; /* by the user, so it comes before the others */
     bool is_fixed;  /* it can only have that shift */
     uint64_t shift; /* from the addresses that it was linked for */
-    unsigned uses;  /* set by layout_make() */
+    unsigned uses;  /* set by layout_finish() */
 };
 
 struct placement {
@@ -25,14 +25,32 @@ struct placement {
 struct process {
     struct space space;
     unsigned number;
+    uint64_t first_sample; /* its place among all that were given to layout_add() */
     GArray *placements;
     GArray *holes; /* the addresses of pages that differ from the file that lies there */
     GHashTable *all_code_bytes;
 };
 
-/* Takes samples in the order of their times. Gives each of a guest's its process, and lists those.
- */
-GPtrArray *layout_make(struct samples *samples, GArray *candidates);
+struct layout {
+    GArray *candidates;
+    GPtrArray *processes;
+    GTree *current;        /* each space's latest process */
+    uint64_t sample_count; /* so far in this pass */
+    unsigned next_process; /* that layout_recall() will meet */
+};
+
+struct layout layout_begin(GArray *candidates);
+void layout_release(struct layout *layout);
+
+/* Takes batches of samples in the order of their times, and gives each of a guest's its process. */
+void layout_add(struct layout *layout, struct samples *samples);
+
+/* Drops the files that too little of the code has matched. */
+void layout_finish(struct layout *layout);
+
+/* For another pass over the same samples, which get the same processes again. */
+void layout_rewind(struct layout *layout);
+void layout_recall(struct layout *layout, struct samples *samples);
 
 bool layout_is_hole(const struct process *process, uint64_t address);
 

@@ -94,40 +94,45 @@ static void say_causes(const char *vm, GHashTable *causes, uint64_t nameless, ui
     say("%lu%% of the samples in vm %s have no names: %s", nameless * 100 / all, vm, line->str);
 }
 
-static void say_for_vm(const struct record_job *job, unsigned vm)
+struct vm_causes {
+    GHashTable *causes;
+    uint64_t all, nameless;
+};
+
+static void add_sample(const struct record_job *job, struct vm_causes *vm,
+                       const struct taken_sample *sample)
 {
-    g_autoptr(GHashTable) causes = g_hash_table_new_full(NULL, NULL, NULL, g_free);
-    const char *name = job->session.info->vms[vm].name;
-    uint64_t all = 0, nameless = 0;
+    struct place place = record_locate(job, sample, 0);
+    struct cause *cause;
 
-    for (unsigned i = 0; i < job->samples.list->len; i++) {
-        const struct taken_sample *sample = samples_at(&job->samples, i);
-        struct cause *cause;
-        struct place place;
-
-        if (!sample->process || !sample->depth || sample->space.vm != vm + 1)
-            continue;
-        all++;
-        place = record_locate(job, sample, 0);
-        if (has_name(&place))
-            continue;
-        nameless++;
-        if (!(cause = g_hash_table_lookup(causes, key_of(&place, sample)))) {
-            cause = g_new(struct cause, 1);
-            *cause = (struct cause){place, sample->thread ? sample->thread->process->pid : 0, 0};
-            g_hash_table_insert(causes, (void *)key_of(&place, sample), cause);
-        }
-        cause->count++;
+    vm->all++;
+    if (has_name(&place))
+        return;
+    vm->nameless++;
+    vm->causes = vm->causes ?: g_hash_table_new_full(NULL, NULL, NULL, g_free);
+    if (!(cause = g_hash_table_lookup(vm->causes, key_of(&place, sample)))) {
+        cause = g_new(struct cause, 1);
+        *cause = (struct cause){place, sample->thread ? sample->thread->process->pid : 0, 0};
+        g_hash_table_insert(vm->causes, (void *)key_of(&place, sample), cause);
     }
-    if (job->vms[vm].guest && nameless && nameless * 100 >= all * NOTABLE_PERCENT)
-        say_causes(name, causes, nameless, all);
-    else if (nameless * 100 > all * NOTABLE_PERCENT_BY_LAYOUT)
-        say("%lu%% of the samples in vm %s have no names; --symbols gives more",
-            nameless * 100 / all, name);
+    cause->count++;
 }
 
-void record_say_what_is_nameless(const struct record_job *job)
+static void say_for_vm(const struct record_job *job, unsigned index, const struct vm_causes *vm)
 {
+    const char *name = job->session.info->vms[index].name;
+
+    if (job->vms[index].guest && vm->nameless * 100 >= vm->all * NOTABLE_PERCENT)
+        say_causes(name, vm->causes, vm->nameless, vm->all);
+    else if (vm->nameless * 100 > vm->all * NOTABLE_PERCENT_BY_LAYOUT)
+        say("%lu%% of the samples in vm %s have no names; --symbols gives more",
+            vm->nameless * 100 / vm->all, name);
+}
+
+void record_say_what_is_nameless(struct record_job *job)
+{
+    struct vm_causes vms[MAX_VMS] = {0};
+
     for (unsigned i = 0; i < job->candidates->len; i++) {
         const struct candidate *candidate = &g_array_index(job->candidates, struct candidate, i);
 
@@ -135,6 +140,19 @@ void record_say_what_is_nameless(const struct record_job *job)
             say("%s is not used: it does not match the code that was sampled",
                 candidate->binary->path);
     }
-    for (unsigned vm = 0; vm < job->session.info->vm_count; vm++)
-        say_for_vm(job, vm);
+    for (record_rewind(job); record_next_batch(job);) {
+        for (unsigned i = 0; i < job->samples.list->len; i++) {
+            const struct taken_sample *sample = samples_at(&job->samples, i);
+
+            if (sample->process && sample->depth && sample->space.vm)
+                add_sample(job, &vms[sample->space.vm - 1], sample);
+        }
+    }
+    for (unsigned vm = 0; vm < MAX_VMS; vm++) {
+        if (!vms[vm].causes)
+            continue;
+        if (vm < job->session.info->vm_count)
+            say_for_vm(job, vm, &vms[vm]);
+        g_hash_table_unref(vms[vm].causes);
+    }
 }

@@ -135,69 +135,133 @@ static struct binary *make_placeholders(void)
     return binary_from_functions("no-address", functions);
 }
 
-/* The kernel's binary leaves those functions out, so the ones that were sampled get their own. */
-static struct binary *make_boot_code(const struct record_job *job, unsigned vm)
+/* The kernel's binary leaves out the functions that it frees after its boot. */
+static void gather_boot_code(const struct record_job *job, const struct taken_sample *sample,
+                             GHashTable *functions[MAX_VMS])
 {
-    const struct kernel *kernel = job->vms[vm].guest->kernel;
-    const struct binary *lasting = kernel_binary(kernel);
-    struct functions functions = functions_create();
+    unsigned vm = (unsigned)sample->space.vm - 1;
+    const struct kernel *kernel = sample->thread ? job->vms[vm].guest->kernel : NULL;
+    const struct binary *lasting = kernel ? kernel_binary(kernel) : NULL;
 
-    for (unsigned i = 0; lasting && i < job->samples.list->len; i++) {
-        const struct taken_sample *sample = samples_at(&job->samples, i);
+    for (unsigned frame = 0; lasting && frame < sample->depth; frame++) {
+        const struct region *region = samples_region(&job->samples, sample, frame);
+        const struct function *function;
+        uint64_t linked;
 
-        for (unsigned frame = 0; sample->space.vm == vm + 1 && frame < sample->depth; frame++) {
-            const struct region *region = samples_region(&job->samples, sample, frame);
-            const struct function *function = NULL;
-            uint64_t linked;
-
-            if (!region || region->kind != REGION_KERNEL)
-                continue;
-            linked = samples_addresses(&job->samples, sample)[frame] - region->offset;
-            if (!binary_segment_at(lasting, linked))
-                function = kernel_function_at(kernel, linked);
-            if (function)
-                functions_add(&functions, function->address, function->size, function->name);
-        }
+        if (!region || region->kind != REGION_KERNEL)
+            continue;
+        linked = samples_addresses(&job->samples, sample)[frame] - region->offset;
+        if (binary_segment_at(lasting, linked) || !(function = kernel_function_at(kernel, linked)))
+            continue;
+        functions[vm] = functions[vm] ?: g_hash_table_new(NULL, NULL);
+        g_hash_table_add(functions[vm], (void *)function);
     }
-    functions_finish(&functions);
-    if (functions.list->len)
-        return binary_from_functions("kernel-init", functions);
-    functions_release(&functions);
-    return NULL;
 }
 
-static void keep_binaries(const struct record_job *job)
+/* It takes the set over. */
+static struct binary *make_boot_code(GHashTable *sampled)
 {
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    struct text not_kept = {0}, not_cached = {0};
+    struct functions functions = functions_create();
+    GHashTableIter walk;
+    void *key;
 
+    for (g_hash_table_iter_init(&walk, sampled); g_hash_table_iter_next(&walk, &key, NULL);) {
+        const struct function *function = key;
+
+        functions_add(&functions, function->address, function->size, function->name);
+    }
+    g_hash_table_unref(sampled);
+    functions_finish(&functions);
+    return binary_from_functions("kernel-init", functions);
+}
+
+/* What one pass has done with the files that its samples lie in. */
+struct keeping {
+    GHashTable *seen;
+    bool fills_perf_cache;
+    struct text not_kept, not_cached;
+};
+
+static void keep_batch(const struct record_job *job, struct keeping *keeping)
+{
     for (unsigned i = 0; i < job->samples.list->len; i++) {
         const struct taken_sample *sample = samples_at(&job->samples, i);
 
         for (unsigned frame = 0; frame < MAX(sample->depth, 1U); frame++) {
             struct binary *binary = record_locate(job, sample, frame).binary;
 
-            if (binary && g_hash_table_add(seen, binary) && binary_keep(binary, &not_kept) &&
-                binary->build_id.size && !job->options.skips_perf_cache)
-                perf_cache_add(binary, &not_cached);
+            /* A file that a checkpoint has kept may have found its symbols since. */
+            if (binary && g_hash_table_add(keeping->seen, binary) &&
+                ((binary->kept_path && !job->has_ended) ||
+                 binary_keep(binary, &keeping->not_kept)) &&
+                binary->build_id.size && keeping->fills_perf_cache)
+                perf_cache_add(binary, &keeping->not_cached);
         }
     }
-    if (not_kept.length)
-        say("some samples have no names: %s", not_kept.chars);
-    if (not_cached.length)
-        say("'perf archive' will lack files: %s; -N does not try", not_cached.chars);
+}
+
+void record_keep_binaries(const struct record_job *job)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+
+    keep_batch(job, &(struct keeping){.seen = seen});
+}
+
+static void keep_all_binaries(struct record_job *job)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    struct keeping keeping = {.seen = seen, .fills_perf_cache = !job->options.skips_perf_cache};
+
+    for (record_rewind(job); record_next_batch(job);)
+        keep_batch(job, &keeping);
+    if (keeping.not_kept.length)
+        say("some samples have no names: %s", keeping.not_kept.chars);
+    if (keeping.not_cached.length)
+        say("'perf archive' will lack files: %s; -N does not try", keeping.not_cached.chars);
+}
+
+void record_prepare_names(struct record_job *job)
+{
+    if (job->placeholders)
+        return;
+    add_known_files(job);
+    job->hypervisor = load_hypervisor(&job->reader);
+    job->placeholders = make_placeholders();
+}
+
+void record_rewind(struct record_job *job)
+{
+    spool_rewind(&job->spool);
+    layout_rewind(&job->layout);
+}
+
+bool record_next_batch(struct record_job *job)
+{
+    if (!spool_read(&job->spool, &job->samples))
+        return false;
+    record_filter(job);
+    layout_recall(&job->layout, &job->samples);
+    return true;
 }
 
 void record_find_names(struct record_job *job)
 {
-    add_known_files(job);
-    job->hypervisor = load_hypervisor(&job->reader);
-    job->placeholders = make_placeholders();
+    GHashTable *boot_code[MAX_VMS] = {0};
+
+    job->has_ended = true;
+    record_prepare_names(job);
+    job->layout = layout_begin(job->candidates);
+    for (spool_rewind(&job->spool); spool_read(&job->spool, &job->samples);) {
+        record_filter(job);
+        layout_add(&job->layout, &job->samples);
+        job->sample_count += job->samples.list->len;
+        for (unsigned i = 0; i < job->samples.list->len; i++) {
+            job->throttled_count += samples_at(&job->samples, i)->throttled;
+            gather_boot_code(job, samples_at(&job->samples, i), boot_code);
+        }
+    }
+    layout_finish(&job->layout);
     for (unsigned vm = 0; vm < MAX_VMS; vm++)
-        if (job->vms[vm].guest)
-            job->vms[vm].boot_code = make_boot_code(job, vm);
-    samples_sort_by_time(&job->samples);
-    job->processes = layout_make(&job->samples, job->candidates);
-    keep_binaries(job);
-    record_say_what_is_nameless(job);
+        job->vms[vm].boot_code = boot_code[vm] ? make_boot_code(boot_code[vm]) : NULL;
+    keep_all_binaries(job);
 }

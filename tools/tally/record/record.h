@@ -6,6 +6,7 @@
 #include "perf/write.h"
 #include "session/kernels.h"
 #include "session/stream_reader.h"
+#include "spool.h"
 
 enum call_graph {
     CALL_GRAPH_NONE,
@@ -29,7 +30,18 @@ struct record_job {
     struct session session;
     struct record_options options;
     struct stream_reader reader;
-    struct samples samples;
+    struct samples samples; /* the batch that has just come, or is being read again */
+    struct spool spool;
+    struct partial {
+        char *path; /* NULL unless the file is there */
+        struct exporter *exporter;
+        FILE *file;
+        GTree *numbers; /* of the processes, by their spaces */
+        uint64_t samples, bytes, began_at, written_at;
+        bool was_mentioned;
+    } partial;
+    bool cannot_write, has_ended;
+    uint64_t sample_count, throttled_count; /* from record_find_names() on */
     time_t began;
 
     struct kernels kernels;
@@ -44,7 +56,7 @@ struct record_job {
     GArray *candidates;
     struct binary *hypervisor;   /* NULL unless tally.so is the one that runs */
     struct binary *placeholders; /* names for the samples that have no address */
-    GPtrArray *processes;
+    struct layout layout;        /* from record_find_names() on */
 };
 
 /* options.c. It exits on bad usage. */
@@ -55,15 +67,26 @@ void record_take_sample(void *context, const struct tally_sample *sample);
 MUST_CHECK bool record_attach_guests(struct record_job *job);
 void record_finish_guests(struct record_job *job);
 
+/* Drops from the batch what the options do not ask for. That may change until the run has ended. */
+void record_filter(struct record_job *job);
+
 /* jit.c: the first takes a value of --symbols, if it is a perf-PID.map. */
 bool record_add_jit_map(struct record_job *job, const char *path);
 void record_take_jit_map(void *context, unsigned pid, const char *bytes, size_t size);
 struct binary *record_jit_map(const struct record_job *job, struct guest_process *process);
 
-/* names.c: the first takes the value of --symbols, and the last follows the run. */
+/* names.c: the first takes the value of --symbols, and the third follows the run. */
 MUST_CHECK bool record_add_symbols(struct record_job *job, const char *value, struct text *cause);
 MUST_CHECK bool record_check_symbols(const struct record_job *job);
 void record_find_names(struct record_job *job);
+
+/* The first gathers the files for a layout, once. The second copies those that the batch needs. */
+void record_prepare_names(struct record_job *job);
+void record_keep_binaries(const struct record_job *job);
+
+/* A pass over all the samples, from record_find_names() on. */
+void record_rewind(struct record_job *job);
+bool record_next_batch(struct record_job *job);
 
 /* Where `placeholders` has them. No code can, since these addresses are not canonical. */
 #define RECORD_SWITCH_ADDRESS BIT(62)
@@ -84,14 +107,27 @@ struct place record_locate(const struct record_job *job, const struct taken_samp
                            unsigned frame);
 
 /* nameless.c */
-void record_say_what_is_nameless(const struct record_job *job);
+void record_say_what_is_nameless(struct record_job *job);
 
 /* file.c. An earlier file stays as it is until the second has a whole one to replace it. */
 MUST_CHECK bool record_check_file(const char *path);
-MUST_CHECK bool record_save_file(const struct record_job *job);
+MUST_CHECK bool record_save_file(struct record_job *job);
 
-/* export.c. False, with errno, if a write failed. */
-MUST_CHECK bool record_export(const struct record_job *job, FILE *file);
+/*
+ * partial.c. The first is the reader's `after_read`, and the second does at once what that does
+ * now and then. They have said why if they fail. The last keeps the file unless the recording was
+ * saved.
+ */
+bool record_checkpoint_if_due(void *context);
+MUST_CHECK bool record_checkpoint(struct record_job *job);
+void record_close_partial(struct record_job *job, bool is_saved);
+
+/* export.c. Processes' numbers are below `process_count`. The file must be empty. */
+struct exporter *exporter_open(const struct record_job *job, FILE *file, unsigned process_count);
+void exporter_add_batch(struct exporter *out);
+/* Makes the file whole, with all that was added. False, with errno, if a write failed. */
+MUST_CHECK bool exporter_commit(struct exporter *out);
+void exporter_free(struct exporter *out);
 
 static inline bool record_has_several_vms(const struct record_job *job)
 {

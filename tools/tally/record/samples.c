@@ -18,12 +18,26 @@ static int page_compare(const void *a, const void *b, void *unused)
     return memcmp(a, b, sizeof(struct page));
 }
 
+static guint hash_code_bytes(gconstpointer key)
+{
+    return g_int64_hash(&((const struct code_bytes *)key)->address);
+}
+
+static gboolean are_same_code_bytes(gconstpointer one, gconstpointer other)
+{
+    const struct code_bytes *a = one, *b = other;
+
+    return a->address == b->address && a->size == b->size &&
+           memcmp(a->bytes, b->bytes, a->size) == 0;
+}
+
 void samples_init(struct samples *samples)
 {
     samples->list = g_array_new(false, false, sizeof(struct taken_sample));
     samples->addresses = g_array_new(false, false, sizeof(uint64_t));
     samples->regions = g_ptr_array_new();
-    samples->all_code_bytes = g_ptr_array_new_with_free_func(g_free);
+    samples->all_code_bytes =
+        g_hash_table_new_full(hash_code_bytes, are_same_code_bytes, g_free, NULL);
     samples->pages = g_tree_new_full(page_compare, NULL, g_free, NULL);
 }
 
@@ -32,7 +46,7 @@ void samples_release(struct samples *samples)
     g_array_unref(samples->list);
     g_array_unref(samples->addresses);
     g_ptr_array_unref(samples->regions);
-    g_ptr_array_unref(samples->all_code_bytes);
+    g_hash_table_unref(samples->all_code_bytes);
     g_tree_unref(samples->pages);
 }
 
@@ -40,15 +54,14 @@ static const struct code_bytes *code_bytes_for(struct samples *samples, const st
                                                const struct tally_sample *sample)
 {
     struct page page = {*space, sample->core, sample->addresses[0] / PAGE_BYTES};
-    struct code_bytes *code_bytes;
+    struct code_bytes sent = {.address = sample->addresses[0]}, *code_bytes;
 
     if (!sample->code_size)
         return g_tree_lookup(samples->pages, &page);
-    code_bytes = g_new0(struct code_bytes, 1);
-    code_bytes->address = sample->addresses[0];
-    code_bytes->size = MIN(sample->code_size, sizeof(code_bytes->bytes));
-    memcpy(code_bytes->bytes, sample->code, code_bytes->size);
-    g_ptr_array_add(samples->all_code_bytes, code_bytes);
+    sent.size = MIN(sample->code_size, sizeof(sent.bytes));
+    memcpy(sent.bytes, sample->code, sent.size);
+    if (!(code_bytes = g_hash_table_lookup(samples->all_code_bytes, &sent)))
+        g_hash_table_add(samples->all_code_bytes, code_bytes = g_memdup2(&sent, sizeof(sent)));
     g_tree_insert(samples->pages, g_memdup2(&page, sizeof(page)), code_bytes);
     return code_bytes;
 }
@@ -77,15 +90,11 @@ void samples_take(void *context, const struct tally_sample *sample)
     g_array_append_val(samples->list, taken);
 }
 
-void samples_keep_only(struct samples *samples,
-                       bool (*is_wanted)(const struct taken_sample *sample))
+void samples_clear(struct samples *samples)
 {
-    unsigned kept = 0;
-
-    for (unsigned i = 0; i < samples->list->len; i++)
-        if (is_wanted(samples_at(samples, i)))
-            *samples_at(samples, kept++) = *samples_at(samples, i);
-    g_array_set_size(samples->list, kept);
+    g_array_set_size(samples->list, 0);
+    g_array_set_size(samples->addresses, 0);
+    g_ptr_array_set_size(samples->regions, 0);
 }
 
 static int compare_times(const void *a, const void *b)

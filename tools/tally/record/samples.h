@@ -1,4 +1,4 @@
-/* Keeps samples until their addresses can be named. For tally's main thread. */
+/* A batch of samples, and the code that all so far have brought. For tally's main thread. */
 #pragma once
 
 #include <glib.h>
@@ -37,8 +37,8 @@ struct samples {
     GArray *list;       /* of struct taken_sample */
     GArray *addresses;  /* of uint64_t */
     GPtrArray *regions; /* for each of those; NULL without a thread, or if nothing lay there */
-    GPtrArray *all_code_bytes;
-    GTree *pages; /* the last code that each core has sent from each */
+    GHashTable *all_code_bytes; /* each once, so that they do not grow with the samples */
+    GTree *pages;               /* the last code that each core has sent from each */
 };
 
 /* Takes a zeroed one. */
@@ -50,8 +50,8 @@ void samples_take(void *context, const struct tally_sample *sample);
 
 void samples_sort_by_time(struct samples *samples);
 
-void samples_keep_only(struct samples *samples,
-                       bool (*is_wanted)(const struct taken_sample *sample));
+/* Begins the next batch. */
+void samples_clear(struct samples *samples);
 
 static inline struct taken_sample *samples_at(const struct samples *samples, unsigned index)
 {
