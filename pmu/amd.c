@@ -131,4 +131,4 @@ static void amd_select(const struct pmu *pmu, unsigned counter, uint64_t selecto
 }
 
 const struct pmu_driver pmu_amd = {amd_discover, amd_candidates, amd_check_event, amd_program,
-                                   amd_write,    amd_reload,     amd_select};
+                                   amd_write,    amd_reload,     amd_select,      NULL};

@@ -170,6 +170,13 @@ static void offer(struct plan *plan, struct event_request *requests, unsigned co
         requests[i].withheld = !fits;
 }
 
+static void offer_pinned(struct plan *plan, struct client *client)
+{
+    for (unsigned first = 0; first < client->request_count; first = group_end(client, first))
+        if (client->requests[first].pinned)
+            offer(plan, client->requests + first, group_end(client, first) - first);
+}
+
 /* Offers counters to those groups whose numbers lie in the range. Returns how many there are. */
 static unsigned offer_groups(struct arbiter *arbiter, struct plan *plan, unsigned from, unsigned to)
 {
@@ -179,8 +186,11 @@ static unsigned offer_groups(struct arbiter *arbiter, struct plan *plan, unsigne
         for (unsigned first = 0, end; client->multiplexed && first < client->request_count;
              first = end, number++) {
             end = group_end(client, first);
-            if (number >= from && number < to)
-                offer(plan, client->requests + first, end - first);
+            if (number < from || number >= to)
+                continue;
+            if (!first || number == from)
+                offer_pinned(plan, client);
+            offer(plan, client->requests + first, end - first);
         }
     }
     return number;
@@ -226,7 +236,7 @@ bool arbiter_plan(struct arbiter *arbiter, struct plan *plan)
     for (struct client *client = arbiter->clients; client; client = client->next)
         if (!client->multiplexed)
             offer(plan, client->requests, client->request_count);
-    /* Each group comes first in one slice, so each is sure to be counted. */
+    /* Each group comes first in one slice, so only its own client's pins can keep it out. */
     groups = offer_groups(arbiter, plan, arbiter->slice, UINT32_MAX);
     offer_groups(arbiter, plan, 0, arbiter->slice);
     arbiter->slice = arbiter->slice + 1 < groups ? arbiter->slice + 1 : 0;

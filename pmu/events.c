@@ -116,6 +116,45 @@ enum intel_core event_intel_core(const struct cpu_model *cpu)
     return cpu->type == CORE_EFFICIENT ? INTEL_ATOM : INTEL_OTHER_CORE;
 }
 
+uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector)
+{
+    enum intel_core core = event_intel_core(cpu);
+
+    switch (cpu->vendor == VENDOR_INTEL ? FIELD(selector, 15, 0) : 0) {
+    case 0x01b7:
+    case 0x012a: /* from Golden Cove on */
+        return MSR_OFFCORE_RSP_0;
+    case 0x01bb:
+    case 0x012b:
+    case 0x02b7: /* the E-cores' */
+        return MSR_OFFCORE_RSP_1;
+    case 0x01cd:
+        return MSR_PEBS_LD_LAT;
+    case 0x05d0:
+        return core == INTEL_ATOM ? MSR_PEBS_LD_LAT : 0;
+    case 0x01c6:
+    case 0x03c6:
+        return core == INTEL_ATOM ? 0 : MSR_PEBS_FRONTEND;
+    case 0x02c6:
+    case 0x40ad:
+    case 0x04c2:
+        return core == INTEL_GOLDEN_COVE || core == INTEL_LION_COVE ? MSR_PEBS_FRONTEND : 0;
+    default:
+        return 0;
+    }
+}
+
+/*
+ * Before Sandy Bridge a core's threads share the off-core registers, and from Panther Cove on the
+ * same codes use other registers. So only the models that are listed above may use any.
+ */
+const char *event_check_extra_msr(const struct cpu_model *cpu, uint16_t msr)
+{
+    if (msr == MSR_PEBS_LD_LAT)
+        return "load latency is counted only with PEBS, which Tallyvisor does not use";
+    return intel_find(cpu) ? NULL : "it needs an extra register, and this CPU's are not known";
+}
+
 static struct event_definition intel_define(const struct cpu_model *cpu, enum default_event event)
 {
     const struct intel_row *row = intel_find(cpu);

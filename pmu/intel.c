@@ -139,23 +139,14 @@ static counter_mask intel_candidates(const struct pmu *pmu, uint64_t selector)
 
 static const char *intel_check_event(const struct pmu *pmu, uint64_t selector)
 {
-    /* Off-core responses before and from Golden Cove, load latency, and front-end events. */
-    static const uint16_t everywhere[] = {0x01b7, 0x02b7, 0x01bb, 0x012a,
-                                          0x012b, 0x01cd, 0x01c6, 0x03c6};
-    enum intel_core core = event_intel_core(&pmu->cpu);
-    uint64_t code = FIELD(selector, 15, 0);
-    bool needs_msr = false;
+    (void)pmu;
+    return selector > UINT32_MAX ? "Intel's event numbers have eight bits" : NULL;
+}
 
-    if (selector > UINT32_MAX)
-        return "Intel's event numbers have eight bits";
-    /* The E-cores' load latency, and the Coves' further front-end events. */
-    if (core == INTEL_ATOM)
-        needs_msr = code == 0x05d0;
-    else if (core != INTEL_OTHER_CORE)
-        needs_msr = code == 0x02c6 || code == 0x40ad || code == 0x04c2;
-    for (size_t i = 0; i < ARRAY_SIZE(everywhere); i++)
-        needs_msr |= code == everywhere[i];
-    return needs_msr ? "it needs an extra register, which Tallyvisor does not program" : NULL;
+/* A reserved bit raises #GP, and an outer hypervisor may drop the write. */
+static bool intel_set_extra(uint32_t msr, uint64_t value)
+{
+    return msr_try_change(msr, UINT64_MAX, value);
 }
 
 /* The global control enables a counter for the host. VMX loads another value for the guest. */
@@ -237,4 +228,4 @@ static void intel_select(const struct pmu *pmu, unsigned counter, uint64_t selec
 
 const struct pmu_driver pmu_intel = {intel_discover, intel_candidates, intel_check_event,
                                      intel_program,  intel_write,      intel_reload,
-                                     intel_select};
+                                     intel_select,   intel_set_extra};

@@ -4,12 +4,9 @@
 
 static int plan_search(const struct plan *plan, const struct event_request *request)
 {
-    for (unsigned i = 0; request->counters && i < plan->count; i++) {
-        const struct event_request *held = &plan->slots[i].request;
-
-        if (held->selector == request->selector && held->owned == request->owned)
+    for (unsigned i = 0; request->counters && i < plan->count; i++)
+        if (requests_are_alike(&plan->slots[i].request, request))
             return (int)i;
-    }
     return NO_SLOT;
 }
 
@@ -62,6 +59,15 @@ static bool assign_counter(struct plan *plan, struct slot *slot, counter_mask *t
     return false;
 }
 
+static bool extra_msr_is_taken(const struct plan *plan, const struct event_request *request)
+{
+    for (unsigned i = 0; request->extra_msr && i < plan->count; i++)
+        if (plan->slots[i].request.extra_msr == request->extra_msr &&
+            plan->slots[i].request.extra != request->extra)
+            return true;
+    return false;
+}
+
 bool plan_add(struct plan *plan, const struct event_request *request)
 {
     bool snapshot = request_needs_snapshots(request);
@@ -71,7 +77,7 @@ bool plan_add(struct plan *plan, const struct event_request *request)
 
     if (plan_search(plan, request) != NO_SLOT)
         return true;
-    if (!assign_counter(plan, &slot, &tried))
+    if (extra_msr_is_taken(plan, request) || !assign_counter(plan, &slot, &tried))
         return false;
     for (unsigned i = plan->count++; i > at; i--)
         plan->slots[i] = plan->slots[i - 1];

@@ -14,9 +14,37 @@ void pmu_init(struct pmu *pmu, const struct cpu_model *cpu)
     pmu_test(pmu);
 }
 
+/* Gives the plan's extra registers their values, or clears them. */
+static void set_extras(const struct pmu *pmu, bool on)
+{
+    for (const struct slot *slot = pmu->plan.slots; slot < pmu->plan.slots + pmu->plan.count;
+         slot++)
+        if (slot->request.extra_msr)
+            pmu->driver->set_extra(slot->request.extra_msr, on ? slot->request.extra : 0);
+}
+
+/* The code chooses the register, so a tool can write no other. Only the CPU can judge the value. */
+static const char *request_extra(const struct pmu *pmu, struct event_request *request)
+{
+    uint16_t msr = request->extra_msr = event_extra_msr(&pmu->cpu, request->selector);
+    const char *error = msr ? event_check_extra_msr(&pmu->cpu, msr) : NULL;
+    bool sticks;
+
+    if (!msr)
+        return request->extra ? "it has no extra register that Tallyvisor knows" : NULL;
+    if (error || !request->extra)
+        return error ?: "it needs a value for its extra register";
+    sticks = pmu->driver->set_extra(msr, request->extra);
+    pmu->driver->set_extra(msr, 0);
+    set_extras(pmu, true);
+    return sticks ? NULL : "its extra register is missing, or does not take that value";
+}
+
 const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
+                              const struct event_needs needs[static 2],
                               struct event_request *request)
 {
+    const struct event_needs *own = &needs[pmu->cpu.type == CORE_EFFICIENT];
     uint64_t code = selector & ~(EVTSEL_LEVELS | EVTSEL_SIDES);
     const char *error = pmu->driver->check_event(pmu, code);
 
@@ -28,6 +56,10 @@ const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
     if (error || pmu->is_given_away)
         return error ?: PMU_GIVEN_AWAY;
     request->selector = selector;
+    request->extra = own->extra;
+    request->excluded = 0;
+    if ((error = request_extra(pmu, request)))
+        return error;
     request->counters = pmu->driver->candidates(pmu, code) & pmu->usable;
     /* For the events that the self-test has tried, its word counts. */
     for (enum default_event event = 0; code && event < DEFAULT_EVENTS; event++) {
@@ -36,6 +68,9 @@ const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
         request->counters = pmu->defaults[event].counters;
         return pmu->event_error[event];
     }
+    if (own->counters)
+        request->excluded = request->counters & GENERAL_COUNTERS & ~own->counters;
+    request->counters &= ~request->excluded;
     return request->counters ? NULL : "no usable counter can count it";
 }
 
@@ -53,7 +88,9 @@ void pmu_apply(struct pmu *pmu, const struct plan *plan)
 
     for (unsigned i = 0; i < pmu->plan.read_count; i++)
         pmu->driver->program(pmu, pmu->plan.slots[i].counter, 0, 0);
+    set_extras(pmu, false);
     pmu->plan = *plan;
+    set_extras(pmu, true);
     for (unsigned i = 0; i < plan->read_count; i++) {
         struct slot *slot = &pmu->plan.slots[i];
 

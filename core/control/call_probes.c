@@ -69,8 +69,8 @@ DEFINE_OPERATION(probe_kernel)
 
 DEFINE_OPERATION(probe_event)
 {
-    struct sample_event event = {request->selector, request->efficient_selector, request->period,
-                                 0};
+    struct sample_event event = {request->selector, request->efficient_selector, request->period, 0,
+                                 EVENT_NEEDS(request)};
     struct probe *probe = find_probe(call, request->probe, false);
 
     if (!probe)

@@ -73,7 +73,8 @@ DEFINE_OPERATION(set_add)
         return call_fail(call, TALLY_ERROR_LIMIT, "a set holds at most %u events",
                          TALLY_MAX_SET_EVENTS);
     set->events[set->event_count++] =
-        (struct set_event){request->selector, request->efficient_selector, request->joins_group};
+        (struct set_event){request->selector, request->efficient_selector, request->joins_group,
+                           request->pinned, EVENT_NEEDS(request)};
     return true;
 }
 

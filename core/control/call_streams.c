@@ -84,7 +84,7 @@ DEFINE_OPERATION(stream_sample)
 {
     struct stream *stream = find_unstarted(call, request->stream);
     struct sample_event event = {request->selector, request->efficient_selector, request->period,
-                                 request->frequency};
+                                 request->frequency, EVENT_NEEDS(request)};
 
     if (!stream)
         return false;

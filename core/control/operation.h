@@ -97,3 +97,10 @@ void handles_close_all(const struct session *session); /* and abandons its tempo
 
 /* The bytes behind a file's handle, once they have all arrived. */
 MUST_CHECK bool file_get(struct call *call, uint64_t number, struct blob *bytes);
+
+/* Initializes a pair of struct event_needs from a request that adds an event. */
+/* clang-format off */
+#define EVENT_NEEDS(request) \
+    {{(request)->extra, (request)->counters}, \
+     {(request)->efficient_extra, (request)->efficient_counters}}
+/* clang-format on */

@@ -26,6 +26,8 @@ static void describe_use(const struct pmu *pmu, unsigned counter, struct text *l
         if (plan->slots[slot].counter != counter)
             continue;
         text_add(line, "selector 0x%lx", plan->slots[slot].request.selector);
+        if (plan->slots[slot].request.extra_msr)
+            text_add(line, " with 0x%lx", plan->slots[slot].request.extra);
         for (const struct client *client = pmu->arbiter.clients; client; client = client->next)
             add_holder(line, plan, client, (int)slot);
         add_holder(line, plan, &pmu->arbiter.report, (int)slot);

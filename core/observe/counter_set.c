@@ -21,12 +21,13 @@ static const char *request_events(struct set_part *part, unsigned *needs)
         struct event_request *request = &part->requests[i];
         const char *error;
 
-        *request = (struct event_request){.joins_group = event->joins_group};
+        *request =
+            (struct event_request){.joins_group = event->joins_group, .pinned = event->pinned};
         if (selector & EVTSEL_SIDES && !pmu->can_gate) {
             selector &= ~EVTSEL_SIDES;
             part->set->fell_back = true;
         }
-        if (selector && (error = pmu_request_event(pmu, selector, request))) {
+        if (selector && (error = pmu_request_event(pmu, selector, event->needs, request))) {
             part->bad_event = i + 1;
             return error;
         }

@@ -18,7 +18,7 @@ const char *probe_take_counters(struct probe_part *part)
 
         if (!selector)
             return "it cannot count one of the events";
-        if ((error = pmu_request_event(pmu, selector, &part->requests[i])))
+        if ((error = pmu_request_event(pmu, selector, event->needs, &part->requests[i])))
             return error;
         if (selector & EVTSEL_SIDES)
             return "a probe's counters cannot be gated";

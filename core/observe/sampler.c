@@ -70,10 +70,11 @@ static uint64_t timer_gap(const struct sampler *sampler)
 static const char *add_counter(struct sampler *sampler, unsigned event, uint64_t selector)
 {
     struct event_request *request = &sampler->requests[sampler->client.request_count];
-    const char *error = pmu_request_event(sampler->part.pcpu->pmu, selector, request);
+    const char *error = pmu_request_event(sampler->part.pcpu->pmu, selector,
+                                          sampler->part.stream->events[event].needs, request);
 
     for (const struct event_request *earlier = sampler->requests; earlier < request; earlier++)
-        if (earlier->selector == selector)
+        if (!error && earlier->selector == selector && earlier->extra == request->extra)
             return "one event is named twice";
     if (!error && !(request->counters &= ~sampler->part.pcpu->pmu->lendable))
         error = "the counters for one of the events are lent to a guest";

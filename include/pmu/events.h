@@ -43,6 +43,18 @@ enum intel_core {
 
 enum intel_core event_intel_core(const struct cpu_model *cpu);
 
+/* Some of Intel's events say the rest of what they count in one of these (SDM vol. 4). */
+#define MSR_OFFCORE_RSP_0 0x1a6
+#define MSR_OFFCORE_RSP_1 0x1a7
+#define MSR_PEBS_LD_LAT   0x3f6
+#define MSR_PEBS_FRONTEND 0x3f7
+
+/* The event's extra register, or 0 if it has none. */
+uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector);
+
+/* Why that register cannot be used on this CPU, or NULL. */
+const char *event_check_extra_msr(const struct cpu_model *cpu, uint16_t msr);
+
 /* The definition's meaning, or a warning where an erratum makes the event suspect. */
 const char *event_meaning(const struct cpu_model *cpu, bool has_sibling, enum default_event event);
 const char *event_name(enum default_event event);

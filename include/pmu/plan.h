@@ -21,7 +21,18 @@ struct event_request {
     bool joins_group;      /* it is counted only together with the request before it */
     bool owned;            /* its owner programs and reads the counter; the PMC reader does not */
     bool withheld;         /* the arbiter's: it has no counter in this slice */
+    bool pinned;           /* if its client is multiplexed, its group comes first in every slice */
+    uint8_t excluded;      /* the general counters that its tool has ruled out */
+    uint16_t extra_msr;    /* or 0. All the slots that use one agree on its value... */
+    uint64_t extra;        /* ...which is this */
 };
+
+/* Whether one counter can serve both. */
+static inline bool requests_are_alike(const struct event_request *a, const struct event_request *b)
+{
+    return a->selector == b->selector && a->owned == b->owned && a->extra == b->extra &&
+           a->excluded == b->excluded;
+}
 
 /* The host never runs in user mode, so an event of that level alone is as good as gated. */
 static inline bool selector_is_guest_only(uint64_t selector)
@@ -65,7 +76,8 @@ unsigned plan_preferred(counter_mask counters);
 
 /*
  * Finds the request a counter, and moves others if that helps. Requests for the same event share a
- * counter, so owners must keep their selectors apart. On failure the plan is unchanged.
+ * counter, so owners must keep their selectors apart. It fails if there is no counter, or if
+ * another slot has a different value in its extra register. The plan is then unchanged.
  */
 bool plan_add(struct plan *plan, const struct event_request *request);
 

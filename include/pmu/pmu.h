@@ -70,6 +70,9 @@ struct pmu_driver {
 
     /* Quickly changes what a counter counts. It stays on the side that it was given. */
     void (*select)(const struct pmu *pmu, unsigned counter, uint64_t selector);
+
+    /* Writes a register that event_extra_msr() has named. False if that did not stick. */
+    bool (*set_extra)(uint32_t msr, uint64_t value);
 };
 
 extern const struct pmu_driver pmu_amd, pmu_intel;
@@ -85,8 +88,18 @@ void pmu_test(struct pmu *pmu);
  */
 MUST_CHECK bool pmu_check(struct pmu *pmu, struct bucket *first);
 
-/* Fills in the request for a tool's selector. NULL, or why it cannot be counted here. */
+/* What a tool's tables say of an event, beside its selector. Each may be 0. */
+struct event_needs {
+    uint64_t extra;    /* the value of its extra register */
+    uint64_t counters; /* the only general counters that can count it */
+};
+
+/*
+ * Fills in the request for a tool's selector. The second of `needs` is for E-cores. NULL, or why it
+ * cannot be counted here.
+ */
 MUST_CHECK const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
+                                         const struct event_needs needs[static 2],
                                          struct event_request *request);
 
 /* Sets the counters to work. The buckets must be empty, since their slots change meaning. */

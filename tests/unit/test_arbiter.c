@@ -94,6 +94,9 @@ static void assert_plan_is_sound(void)
         assert_int_equal(i < plan.snapshot_count, request_needs_snapshots(&slot->request));
         assert_int_equal(i >= plan.read_count, slot->request.owned);
         taken |= BIT(slot->counter);
+        for (const struct slot *other = plan.slots; other < slot; other++)
+            if (other->request.extra_msr == slot->request.extra_msr)
+                assert_int_equal(other->request.extra, slot->request.extra);
     }
 }
 
@@ -399,12 +402,64 @@ static void counters_rest_only_while_every_client_can_wait(void **state)
     assert_true(plan_find(&plan, waiting) >= 0 && plan_find(&plan, own) >= 0);
 }
 
+static void want_extra(struct party *party, uint64_t code, uint16_t msr, uint64_t value)
+{
+    struct event_request *request = want(party, code, FOUR);
+
+    request->extra_msr = msr;
+    request->extra = value;
+}
+
+static void events_that_disagree_on_an_extra_register_take_turns(void **state)
+{
+    (void)state;
+    want_extra(&parties[0], 0x01b7, 0x1a6, 1);
+    want_extra(&parties[0], 0x01b7, 0x1a6, 2);
+    assert_null(admit(&parties[0]));
+    want_extra(&parties[1], 0x01bb, 0x1a7, 3);
+    assert_null(admit(&parties[1]));
+    assert_true(run_slices(10));
+    assert_each_counted(&parties[0], 5);
+    assert_each_counted(&parties[1], 10);
+}
+
+static void a_steady_client_keeps_its_extra_register_and_shares_its_value(void **state)
+{
+    (void)state;
+    want_extra(&parties[0], 0x01c6, 0x3f7, 0x11);
+    want_extra(&parties[1], 0x01c6, 0x3f7, 0x12);
+    want_extra(&parties[2], 0x01c6, 0x3f7, 0x11);
+    assert_null(admit(&parties[0]));
+    assert_refused(&parties[1], "others hold");
+    assert_null(admit(&parties[2]));
+    assert_false(run_slices(1));
+    assert_int_equal(plan.count, 1);
+    dismiss(&parties[0]);
+    dismiss(&parties[2]);
+    assert_null(admit(&parties[1]));
+}
+
+static void a_pinned_event_is_counted_while_the_others_take_turns(void **state)
+{
+    (void)state;
+    want_several(&parties[0], 1, 7, false);
+    parties[0].requests[3].pinned = true;
+    assert_null(admit(&parties[0]));
+    assert_true(run_slices(7));
+    for (unsigned i = 0; i < 7; i++)
+        assert_in_range(parties[0].counted[i], i == 3 ? 7 : 3, i == 3 ? 7 : 4);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_setup(a_removed_counter_is_never_used_and_its_clients_are_multiplexed,
                                reset),
         cmocka_unit_test_setup(a_request_fails_only_if_no_assignment_exists, reset),
+        cmocka_unit_test_setup(events_that_disagree_on_an_extra_register_take_turns, reset),
+        cmocka_unit_test_setup(a_steady_client_keeps_its_extra_register_and_shares_its_value,
+                               reset),
+        cmocka_unit_test_setup(a_pinned_event_is_counted_while_the_others_take_turns, reset),
         cmocka_unit_test_setup(a_fixed_counter_is_preferred, reset),
         cmocka_unit_test_setup(equal_events_share_a_counter_unless_one_is_owned, reset),
         cmocka_unit_test_setup(a_gated_event_has_a_counter_for_each_side_and_no_snapshots, reset),

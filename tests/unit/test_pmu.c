@@ -383,8 +383,7 @@ static void intel_cores_of_today_have_their_own_constraints(void **state)
     for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
         intel_make(5, 8, true);
         discover(&pmu_intel, (struct cpu_model){VENDOR_INTEL, 6, cases[i].model, 0, cases[i].type});
-        assert_int_equal(pmu.driver->check_event(&pmu, cases[i].code) ? 0
-                                                                      : candidates(cases[i].code),
+        assert_int_equal(event_extra_msr(&pmu.cpu, cases[i].code) ? 0 : candidates(cases[i].code),
                          cases[i].counters);
     }
 }
@@ -424,10 +423,12 @@ static void intel_gates_a_counter_by_the_global_control_of_each_side(void **stat
     assert_int_equal(pmu.gates.host | pmu.gates.guest, 0);
 }
 
+static struct event_needs needs[2];
+
 static void assert_refused(uint64_t selector, const char *words)
 {
     struct event_request request;
-    const char *error = pmu_request_event(&pmu, selector, &request);
+    const char *error = pmu_request_event(&pmu, selector, needs, &request);
 
     assert_non_null(error);
     assert_non_null(strstr(error, words));
@@ -442,7 +443,7 @@ static void a_tools_event_gets_usable_counters_or_a_reason(void **state)
     intel_discover(CORE_UNIFORM);
     pmu.usable = 0xc;
     pmu.event_error[EVENT_LOADS] = "it is dead";
-    assert_null(pmu_request_event(&pmu, 0xc4 | EVTSEL_USR, &request));
+    assert_null(pmu_request_event(&pmu, 0xc4 | EVTSEL_USR, needs, &request));
     assert_int_equal(request.counters, 0xc);
     assert_refused(0xc4, "no privilege level");
     assert_refused(0xc4 | EVTSEL_LEVELS | EVTSEL_SIDES, "both sides");
@@ -456,10 +457,100 @@ static void a_tools_event_gets_usable_counters_or_a_reason(void **state)
     assert_refused(0xff03 | EVTSEL_LEVELS, "merged pair");
 }
 
+static void use_intel(unsigned model, enum core_type type)
+{
+    intel_make(5, 8, true);
+    msr_set(0x1a6, 0)->reserved = BITS(63, 40);
+    msr_set(0x1a7, 0);
+    msr_set(0x3f6, 0);
+    msr_set(0x3f7, 0);
+    discover(&pmu_intel, (struct cpu_model){VENDOR_INTEL, 6, model, 0, type});
+    pmu.usable = pmu.present;
+    memset(needs, 0, sizeof(needs));
+}
+
+static void apply(uint64_t code, uint64_t extra)
+{
+    struct event_request request = {0};
+    struct plan plan = {0};
+
+    needs[pmu.cpu.type == CORE_EFFICIENT].extra = extra;
+    assert_null(pmu_request_event(&pmu, code | EVTSEL_LEVELS, needs, &request));
+    assert_true(plan_add(&plan, &request));
+    pmu_apply(&pmu, &plan);
+}
+
+static void an_extra_register_has_its_value_while_its_event_is_in_the_plan(void **state)
+{
+    static const struct {
+        unsigned model;
+        enum core_type type;
+        uint32_t code, msr;
+    } cases[] = {
+        {0x3c, CORE_UNIFORM, 0x01b7, 0x1a6},   {0x3c, CORE_UNIFORM, 0x01bb, 0x1a7},
+        {0x55, CORE_UNIFORM, 0x01c6, 0x3f7},   {0xad, CORE_UNIFORM, 0x012a, 0x1a6},
+        {0xad, CORE_UNIFORM, 0x012b, 0x1a7},   {0xad, CORE_UNIFORM, 0x03c6, 0x3f7},
+        {0x97, CORE_EFFICIENT, 0x02b7, 0x1a7}, {0x97, CORE_PERFORMANCE, 0x40ad, 0x3f7},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < ARRAY_SIZE(cases); i++) {
+        use_intel(cases[i].model, cases[i].type);
+        apply(cases[i].code, 0x10001);
+        assert_int_equal(value_of(cases[i].msr), 0x10001);
+        assert_int_equal(value_of(INTEL_SELECT), 0x430000 | cases[i].code);
+        apply(0xc4, 0);
+        assert_int_equal(value_of(cases[i].msr), 0);
+    }
+}
+
+static void a_bad_extra_value_is_refused_and_harms_nobody(void **state)
+{
+    (void)state;
+    use_intel(0x55, CORE_UNIFORM);
+    apply(0x01b7, 0x10001);
+    needs[0].extra = BIT(50);
+    assert_refused(0x01b7 | EVTSEL_LEVELS, "does not take that value");
+    assert_int_equal(value_of(0x1a6), 0x10001);
+    msr_find(0x1a7)->dropped = UINT64_MAX;
+    assert_refused(0x01bb | EVTSEL_LEVELS, "is missing");
+    assert_refused(0x00c4 | EVTSEL_LEVELS, "no extra register");
+    assert_refused(0x01cd | EVTSEL_LEVELS, "only with PEBS");
+    assert_int_equal(msr_find(0x3f6)->writes, 0);
+    use_intel(0x2c, CORE_UNIFORM); /* Westmere */
+    needs[0].extra = 1;
+    assert_refused(0x01b7 | EVTSEL_LEVELS, "not known");
+    amd_make_core();
+    amd_discover(0x19);
+    pmu.usable = pmu.present;
+    assert_refused(0x01b7 | EVTSEL_LEVELS, "no extra register");
+    needs[0].extra = 0;
+}
+
+static void a_tools_table_narrows_the_choice_of_counters(void **state)
+{
+    struct event_request tied = {0}, loose = {0};
+    struct plan plan = {0};
+
+    (void)state;
+    use_intel(0x8f, CORE_UNIFORM);
+    assert_null(pmu_request_event(&pmu, 0x0175 | EVTSEL_LEVELS, needs, &loose));
+    needs[0].counters = 0x4;
+    assert_null(pmu_request_event(&pmu, 0x0175 | EVTSEL_LEVELS, needs, &tied));
+    assert_true(plan_add(&plan, &loose) && plan_add(&plan, &tied));
+    assert_int_equal(plan.slots[plan_find(&plan, &tied)].counter, 2);
+    pmu.usable &= ~0x4;
+    assert_refused(0x0175 | EVTSEL_LEVELS, "no usable counter");
+    needs[0].counters = 0;
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(amd_has_four_legacy_counters),
+        cmocka_unit_test(an_extra_register_has_its_value_while_its_event_is_in_the_plan),
+        cmocka_unit_test(a_bad_extra_value_is_refused_and_harms_nobody),
+        cmocka_unit_test(a_tools_table_narrows_the_choice_of_counters),
         cmocka_unit_test(amd_has_six_core_counters),
         cmocka_unit_test(amd_v2_needs_the_global_bit_and_keeps_the_firmwares),
         cmocka_unit_test(amd_family_15h_ties_events_to_counters),

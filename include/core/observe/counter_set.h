@@ -21,7 +21,8 @@ struct set_part {
 
 struct set_event {
     uint64_t selector, efficient_selector;
-    bool joins_group;
+    bool joins_group, pinned;
+    struct event_needs needs[2];
 };
 
 /* The link's core's. */

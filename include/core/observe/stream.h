@@ -7,11 +7,13 @@
 #include "core/lib/ring.h"
 #include "core/lib/script.h"
 #include "core/vm/observer.h"
+#include "pmu/pmu.h"
 
 /* With no selector at all, a timer takes the samples and the period is in TSC ticks. */
 struct sample_event {
     uint64_t selector, efficient_selector;
     uint64_t period, frequency; /* one of them is 0 */
+    struct event_needs needs[2];
 };
 
 /* One core's share. Once the stream has started, the link's core only empties the ring. */
