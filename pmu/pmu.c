@@ -40,6 +40,21 @@ static const char *request_extra(const struct pmu *pmu, struct event_request *re
     return sticks ? NULL : "its extra register is missing, or does not take that value";
 }
 
+/*
+ * A driver that has no special word on an event allows it at least the first four counters. A
+ * tool's table then knows better, and otherwise it can only narrow the choice.
+ */
+static void take_listed_counters(const struct pmu *pmu, struct event_request *request,
+                                 uint8_t listed)
+{
+    counter_mask own = pmu->driver->candidates(pmu, request->selector) & GENERAL_COUNTERS;
+    counter_mask general = pmu->usable & (FIELD(~own, 3, 0) ? listed & own : listed);
+
+    if (general != (request->counters & GENERAL_COUNTERS))
+        request->listed = listed;
+    request->counters = (request->counters & ~GENERAL_COUNTERS) | general;
+}
+
 const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
                               const struct event_needs needs[static 2],
                               struct event_request *request)
@@ -57,7 +72,7 @@ const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
         return error ?: PMU_GIVEN_AWAY;
     request->selector = selector;
     request->extra = own->extra;
-    request->excluded = 0;
+    request->listed = 0;
     if ((error = request_extra(pmu, request)))
         return error;
     request->counters = pmu->driver->candidates(pmu, code) & pmu->usable;
@@ -69,8 +84,7 @@ const char *pmu_request_event(const struct pmu *pmu, uint64_t selector,
         return pmu->event_error[event];
     }
     if (own->counters)
-        request->excluded = request->counters & GENERAL_COUNTERS & ~own->counters;
-    request->counters &= ~request->excluded;
+        take_listed_counters(pmu, request, (uint8_t)own->counters);
     return request->counters ? NULL : "no usable counter can count it";
 }
 

@@ -22,7 +22,7 @@ struct event_request {
     bool owned;            /* its owner programs and reads the counter; the PMC reader does not */
     bool withheld;         /* the arbiter's: it has no counter in this slice */
     bool pinned;           /* if its client is multiplexed, its group comes first in every slice */
-    uint8_t excluded;      /* the general counters that its tool has ruled out */
+    uint8_t listed;        /* its tool's choice of general counters, if not the driver's; or 0 */
     uint16_t extra_msr;    /* or 0. All the slots that use one agree on its value... */
     uint64_t extra;        /* ...which is this */
 };
@@ -31,7 +31,7 @@ struct event_request {
 static inline bool requests_are_alike(const struct event_request *a, const struct event_request *b)
 {
     return a->selector == b->selector && a->owned == b->owned && a->extra == b->extra &&
-           a->excluded == b->excluded;
+           a->listed == b->listed;
 }
 
 /* The host never runs in user mode, so an event of that level alone is as good as gated. */

@@ -91,7 +91,7 @@ MUST_CHECK bool pmu_check(struct pmu *pmu, struct bucket *first);
 /* What a tool's tables say of an event, beside its selector. Each may be 0. */
 struct event_needs {
     uint64_t extra;    /* the value of its extra register */
-    uint64_t counters; /* the only general counters that can count it */
+    uint64_t counters; /* the general counters that can count it */
 };
 
 /*

@@ -71,6 +71,11 @@ struct tally_sampler_options {
     bool callchains;    /* by frame pointers */
     bool self;          /* also sample the cores' own work, which is for no VM */
     void (*on_sample)(void *context, const struct tally_sample *sample);
+    /*
+     * TALLY_SET_ALL_USER or TALLY_SET_ALL_KERNEL, and TALLY_SET_KEEP_UNAVAILABLE. With the last,
+     * events that cannot be sampled are left out as long as one remains; see `left_out` below.
+     */
+    uint64_t flags;
 };
 
 struct tally_stream *tally_sampler_open(struct tally *tally,
@@ -152,6 +157,7 @@ struct tally_stream_info {
     bool by_timer;
     const char *timer_cause; /* why the timer stands in for cycles, or NULL */
     uint64_t code_address;   /* where the hypervisor's code begins, in its file tally.so */
+    const char *left_out; /* a line for each event that is not sampled, with the reason; or NULL */
 };
 
 /* It lasts as long as the stream, and the calls above keep it up to date. */

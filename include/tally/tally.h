@@ -214,6 +214,9 @@ struct tally_set;
  * set's list as unavailable, with the reason in its note. The first start may find more of them.
  */
 #define TALLY_SET_KEEP_UNAVAILABLE 0x200
+/* Every event counts in those rings alone, whatever its modifiers say. Give one at most. */
+#define TALLY_SET_ALL_USER   0x400
+#define TALLY_SET_ALL_KERNEL 0x800
 
 /* `events` is as for tally_events_parse(). The set covers the whole machine unless attached. */
 struct tally_set *tally_set_open(struct tally *tally, const char *events, unsigned flags);

@@ -93,7 +93,7 @@ def test_a_counter_from_opening_to_closing(machine, tmp_path):
             with pytest.raises(tally.BadInput, match=message):
                 mistake()
         if machine == harness.BOCHS_INTEL:
-            with pytest.raises(tally.BadInput, match="event 'r01b7' on core 0: .* extra register"):
+            with pytest.raises(tally.BadInput, match="event 'r01b7': .* extra register"):
                 target.counter("cycles,r01b7").start()
     with pytest.raises(tally.BadInput, match="closed"):
         counter.read()
@@ -131,10 +131,12 @@ def test_python_lays_structures_out_as_the_header_does():
     (["--cpu", "hsw", "tlb_flush"], r"TLB_FLUSH +TLB flushes\n.*\n +:STLB_ANY +r20bd +\w",
      "cycles  "),
     (["--cpu", "HSW", "flush:stlb"], r":STLB_ANY(?s:.*):u +in user mode(?s:.*):c=N", "DTLB_THREAD"),
-    (["--cpu", "skl", "frontend_retired"], r":DSB_MISS .*\[refused: it needs an extra", "r01c6"),
+    (["--cpu", "skl", "frontend_retired"], r":DSB_MISS +r01c6 ", "refused"),
+    (["--cpu", "skl", "load_latency"], r"\[refused: load latency is counted only", "r01cd"),
     (["--cpu", "zen2"], r"cache-misses +r4843 .*\[counts demand data fills", "r003c"),
     (["--cpu", "zen2", "llc"], r"LLC-load-misses .*\[unavailable: ", "r412e"),
-    (["--cpu", "hsw", "llc"], r"LLC-load-misses +r412e .*\[counts misses of all", "unavailable"),
+    (["--machine", "bochs-intel", "llc-load-m"], r"LLC-load-misses +r412e .*\[counts misses of all",
+     "unavailable"),
     (["--machine", "bochs-intel", "^cycles$"], r"cycles +r003c", "Events of"),
 ])
 def test_list_needs_no_machine(args, shown, hidden):

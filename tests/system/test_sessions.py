@@ -156,12 +156,11 @@ def test_the_report_gives_way_and_says_so(live, machine):
 
 
 @pytest.mark.parametrize("arguments, cause", [
-    (("-e", "{" + ",".join(MANY) + "}"), "need more counters than the core has"),
     (("-e", "instrucions"), "instructions"),
     (("--vm", "nobody"), "known"),
     (("-C", 2), "there is no core 2"),
     (("-r", 2), "--vm says which to restart"),
-], ids=["group", "typo", "vm", "core", "restart"])
+], ids=["typo", "vm", "core", "restart"])
 def test_a_refusal_gives_its_reason_and_spares_the_output_file(live, arguments, cause):
     stat = live.stat(*arguments, status=harness.BAD_INPUT)
     assert cause in stat.run.errors and stat.text == "earlier results\n"

@@ -52,7 +52,7 @@ class Tour:
             console.await_all(*(f"{vm}: telem.*STATE" for vm in BORROWERS), "sample.flagged=")
             console.command("vm start known", "known: telem.*STATE")
             self.selftest = console.command("selftest", "---- end")
-            self.stat = live.stat("--vm", "owner", status=harness.BAD_INPUT).run
+            self.stat = live.stat("--vm", "owner", "-x,", "-I", 100, "--interval-count", 1).run
             self.record = live.tally("record", "-e", "cycles", "-o", harness.scratch_file(b""),
                                      status=harness.BAD_INPUT)
             console.command("vm stop owner", "owner: telem.*STATE")

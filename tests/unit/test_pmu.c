@@ -527,7 +527,7 @@ static void a_bad_extra_value_is_refused_and_harms_nobody(void **state)
     needs[0].extra = 0;
 }
 
-static void a_tools_table_narrows_the_choice_of_counters(void **state)
+static void a_tools_table_decides_the_choice_of_counters(void **state)
 {
     struct event_request tied = {0}, loose = {0};
     struct plan plan = {0};
@@ -541,6 +541,11 @@ static void a_tools_table_narrows_the_choice_of_counters(void **state)
     assert_int_equal(plan.slots[plan_find(&plan, &tied)].counter, 2);
     pmu.usable &= ~0x4;
     assert_refused(0x0175 | EVTSEL_LEVELS, "no usable counter");
+    needs[0].counters = 0xff;
+    assert_null(pmu_request_event(&pmu, 0x019c | EVTSEL_LEVELS, needs, &tied));
+    assert_int_equal(tied.counters, 0xfb);
+    assert_null(pmu_request_event(&pmu, 0x04a4 | EVTSEL_LEVELS, needs, &tied));
+    assert_int_equal(tied.counters, 0x01);
     needs[0].counters = 0;
 }
 
@@ -550,7 +555,7 @@ int main(void)
         cmocka_unit_test(amd_has_four_legacy_counters),
         cmocka_unit_test(an_extra_register_has_its_value_while_its_event_is_in_the_plan),
         cmocka_unit_test(a_bad_extra_value_is_refused_and_harms_nobody),
-        cmocka_unit_test(a_tools_table_narrows_the_choice_of_counters),
+        cmocka_unit_test(a_tools_table_decides_the_choice_of_counters),
         cmocka_unit_test(amd_has_six_core_counters),
         cmocka_unit_test(amd_v2_needs_the_global_bit_and_keeps_the_firmwares),
         cmocka_unit_test(amd_family_15h_ties_events_to_counters),

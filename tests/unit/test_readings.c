@@ -19,7 +19,8 @@ static const struct tally_vm vms[] = {{.vcpu_count = 1, .cores = core_0},
 static const struct tally_info info = {.core_count = 1, .vm_count = 2, .vms = vms};
 
 /* A snapshot event, then one that is gated on both sides. The second VM is not wanted. */
-static const struct row_layout layout = {3, {{0, 0, true}, {1, 2, false}}, 0, .info = &info};
+static const struct row_layout layout = {
+    3, {{0, 0, .has_reasons = true}, {.guest = 1, .host = 2}}, 0, .info = &info};
 
 static uint8_t bytes[1024];
 static bool has_corrections; /* which the first release does not send */

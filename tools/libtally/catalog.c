@@ -9,13 +9,15 @@
 #include "errors.h"
 #include "nearest.h"
 
-#define SELECT_EVENT      BITS(7, 0)
-#define SELECT_UMASK      BITS(15, 8)
-#define SELECT_EDGE       BIT(18)
-#define SELECT_ANY_THREAD BIT(21)
-#define SELECT_INVERT     BIT(23)
-#define SELECT_THRESHOLD  BITS(31, 24)
-#define SELECT_AMD_EVENT  BITS(35, 32)
+#define SELECT_EVENT        BITS(7, 0)
+#define SELECT_UMASK        BITS(15, 8)
+#define SELECT_EDGE         BIT(18)
+#define SELECT_PIN_CONTROL  BIT(19) /* which changes no count */
+#define SELECT_ANY_THREAD   BIT(21)
+#define SELECT_INVERT       BIT(23)
+#define SELECT_THRESHOLD    BITS(31, 24)
+#define SELECT_TRANSACTIONS BITS(33, 32)
+#define SELECT_AMD_EVENT    BITS(35, 32)
 
 /* What libpfm4 gives for the events of Intel's first two fixed counters. */
 #define PSEUDO_INSTRUCTIONS 0x0100
@@ -145,21 +147,61 @@ static bool check_attributes(const pfm_event_info_t *event, const char *attribut
                       event->name, (int)strcspn(umasks, ","), umasks, umasks);
 }
 
-bool catalog_check_code(enum cpu_vendor vendor, uint64_t *code)
+bool catalog_has_attribute(const pfm_event_info_t *event, const char *word)
 {
-    uint64_t allowed = SELECT_EVENT | SELECT_UMASK | SELECT_EDGE | SELECT_INVERT |
-                       SELECT_THRESHOLD | (vendor == VENDOR_INTEL ? 0 : SELECT_AMD_EVENT);
+    pfm_event_attr_info_t attribute = {0};
 
-    *code &= ~(EVTSEL_LEVELS | EVTSEL_INT | EVTSEL_EN);
-    if (vendor == VENDOR_INTEL && *code & SELECT_ANY_THREAD)
-        return tally_fail(TALLY_ERROR_UNSUPPORTED,
-                          "it would count the sibling thread's events too");
-    if (*code & ~allowed)
+    while (catalog_next_attribute(event, &attribute))
+        if (strcasecmp(attribute.name, word) == 0)
+            return true;
+    return false;
+}
+
+static const char *check_extra(const struct cpu_model *model, const struct encoding *encoding)
+{
+    uint16_t msr = event_extra_msr(model, encoding->code);
+
+    if (!msr)
+        return encoding->extra ? "it has no extra register that Tallyvisor knows" : NULL;
+    if (event_check_extra_msr(model, msr))
+        return event_check_extra_msr(model, msr);
+    return encoding->extra ? NULL
+                           : "it needs a value for its extra register, as in "
+                             "cpu/CODE,config1=VALUE/";
+}
+
+bool catalog_check(const struct cpu_model *model, struct encoding *encoding)
+{
+    bool is_intel = model->vendor == VENDOR_INTEL;
+    uint64_t allowed = SELECT_EVENT | SELECT_UMASK | SELECT_EDGE | SELECT_INVERT |
+                       SELECT_THRESHOLD | (is_intel ? 0 : SELECT_AMD_EVENT);
+    uint64_t code = encoding->code &=
+        ~(EVTSEL_LEVELS | EVTSEL_INT | EVTSEL_EN | SELECT_PIN_CONTROL);
+    const char *error = check_extra(model, encoding);
+
+    if (is_intel && code & SELECT_ANY_THREAD)
+        error = "it would count the sibling thread's events too";
+    else if (is_intel && code & SELECT_TRANSACTIONS)
+        error = "it counts by transactions, and guests have no TSX";
+    else if (code & ~allowed)
         return tally_fail(TALLY_ERROR_UNSUPPORTED, "the selector bits %#lx are not supported",
-                          *code & ~allowed);
-    if (vendor == VENDOR_INTEL && !(*code & SELECT_EVENT) && *code != CODE_INTEL_REF_CYCLES)
-        return tally_fail(TALLY_ERROR_UNSUPPORTED, "no general counter can count event 0");
-    return true;
+                          code & ~allowed);
+    else if (is_intel && !(code & SELECT_EVENT) && code != CODE_INTEL_REF_CYCLES)
+        error = "no general counter can count event 0";
+    return !error || tally_fail(TALLY_ERROR_UNSUPPORTED, "%s", error);
+}
+
+bool catalog_take_named(const struct named_event *event, const struct cpu_model *model,
+                        struct encoding *encoding)
+{
+    if (event->uncore)
+        return tally_fail(TALLY_ERROR_UNSUPPORTED, NO_UNCORE);
+    encoding->code = event->code;
+    encoding->extra = event->extra_value;
+    encoding->counters = (uint8_t)event->counters;
+    if (event->counters && !encoding->counters)
+        return tally_fail(TALLY_ERROR_UNSUPPORTED, "Tallyvisor uses only the first eight counters");
+    return catalog_check(model, encoding);
 }
 
 /* Other events have these codes too, by mistake, so the name must agree. */
@@ -174,8 +216,8 @@ static uint64_t replace_pseudo_code(const char *name, uint64_t code)
     return code;
 }
 
-bool catalog_encode(const pfm_event_info_t *event, const char *attributes, enum cpu_vendor vendor,
-                    uint64_t *code)
+bool catalog_encode(const pfm_event_info_t *event, const char *attributes,
+                    const struct cpu_model *model, struct encoding *encoding)
 {
     uint64_t codes[MAX_REGISTERS];
     pfm_pmu_encode_arg_t encoded = {
@@ -191,9 +233,8 @@ bool catalog_encode(const pfm_event_info_t *event, const char *attributes, enum 
     error = pfm_get_os_event_encoding(spelling, PFM_PLM0 | PFM_PLM3, PFM_OS_NONE, &encoded);
     if (error != PFM_SUCCESS)
         return tally_fail(TALLY_ERROR_INVALID, "%s", pfm_strerror(error));
-    if (encoded.count > 1)
-        return tally_fail(TALLY_ERROR_UNSUPPORTED,
-                          "it needs an extra register, which Tallyvisor does not program");
-    *code = vendor == VENDOR_INTEL ? replace_pseudo_code(event->name, codes[0]) : codes[0];
-    return catalog_check_code(vendor, code);
+    encoding->code =
+        model->vendor == VENDOR_INTEL ? replace_pseudo_code(event->name, codes[0]) : codes[0];
+    encoding->extra = encoded.count > 1 ? codes[1] : 0;
+    return catalog_check(model, encoding);
 }

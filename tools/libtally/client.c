@@ -41,6 +41,9 @@ static bool describe(struct tally *tally)
         return false;
     description->info.lab = tally->rpc.lab.length ? tally->rpc.lab.chars : NULL;
     lab_describe(&description->cpu, &description->info);
+    for (unsigned kind = 0; kind < CPU_KINDS; kind++)
+        description->cpu.kinds[kind].lacks_extra_registers |=
+            tally->rpc.version < TALLY_WIRE_VERSION_2;
     return true;
 }
 

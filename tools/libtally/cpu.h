@@ -9,6 +9,9 @@
 #include "pmu/selector.h"
 
 #define NO_SUCH_EVENT "this CPU has no such event"
+#define NO_UNCORE                                                                                  \
+    "Tallyvisor has only the cores' counters, since those outside cannot tell VMs apart; "         \
+    "cache-misses is the nearest for memory traffic"
 
 struct encoding {
     bool available;
@@ -23,6 +26,7 @@ struct cpu_kind {
     bool present;
     struct cpu_model model;
     struct encoding defaults[REPORTED_EVENTS];
+    bool lacks_extra_registers; /* it is emulated or nested, or its hypervisor is too old */
 };
 
 enum {

@@ -10,11 +10,14 @@
 
 #define SPACES " \t\r\n"
 
+#define CODE_MASK BITS(15, 0) /* the event and its umask */
+
 struct event_list {
     struct tally_events public;
     const struct cpu *cpu;
-    bool keeps_unavailable;
+    unsigned flags;
     struct tally_event events[TALLY_MAX_SET_EVENTS];
+    struct event_details details[TALLY_MAX_SET_EVENTS];
     struct text names[TALLY_MAX_SET_EVENTS], notes[TALLY_MAX_SET_EVENTS];
 };
 
@@ -25,18 +28,46 @@ static bool is_hybrid(const struct cpu *cpu)
     return cpu->kinds[CPU_USUAL_CORES].present && cpu->kinds[CPU_E_CORES].present;
 }
 
-static bool encode(const struct cpu *cpu, const struct spelling *spelling,
-                   struct encoding encodings[CPU_KINDS])
+static const struct cpu_kind *first_kind(const struct cpu *cpu)
 {
+    return &cpu->kinds[cpu->kinds[CPU_USUAL_CORES].present ? CPU_USUAL_CORES : CPU_E_CORES];
+}
+
+/* cpu_core/ and cpu_atom/ also serve on a CPU that has only cores of their kind. */
+static bool is_meant(const struct spelling *spelling, const struct cpu_model *model)
+{
+    bool is_e_core = model->vendor == VENDOR_INTEL && event_intel_core(model) == INTEL_ATOM;
+
+    return !spelling->cores || (spelling->cores == CORE_EFFICIENT) == is_e_core;
+}
+
+/* A name that only one kind of core knows is no mistake. */
+static bool encode(const struct cpu *cpu, const struct spelling *spelling,
+                   struct encoding encodings[CPU_KINDS], const struct generic **generic)
+{
+    struct error mistake = {0};
+    bool is_known = false;
+
     for (unsigned kind = 0; kind < CPU_KINDS; kind++) {
-        if (kind == CPU_E_CORES && is_hybrid(cpu) &&
-            spelling_needs_table(spelling, &cpu->kinds[CPU_USUAL_CORES].model))
-            text_add(&encodings[kind].note, "libpfm4 has no table for them");
-        else if (cpu->kinds[kind].present &&
-                 !spelling_encode(spelling, &cpu->kinds[kind], &encodings[kind]))
-            return false;
+        const struct generic *own;
+
+        if (!cpu->kinds[kind].present)
+            continue;
+        if (!is_meant(spelling, &cpu->kinds[kind].model)) {
+            text_add(&encodings[kind].note, "its PMU is that of %ss",
+                     core_type_name(spelling->cores));
+        } else if (spelling_encode(spelling, &cpu->kinds[kind], &encodings[kind], &own)) {
+            is_known = true;
+            *generic = *generic ?: own;
+        } else {
+            mistake = mistake.code ? mistake : error_save();
+            encodings[kind] = (struct encoding){0};
+            text_add(&encodings[kind].note, "they have no event of that name");
+        }
     }
-    return true;
+    if (mistake.code && !is_known)
+        error_restore(&mistake);
+    return is_known || !mistake.code;
 }
 
 static void write_note(struct text *note, const struct cpu *cpu,
@@ -56,40 +87,102 @@ static void write_note(struct text *note, const struct cpu *cpu,
     }
 }
 
-static const char *recognise(const struct cpu_kind *kind, uint64_t code)
+/* Whether an earlier event has put another value into this code's extra register. */
+static bool clashes(const struct event_list *list, unsigned index, unsigned kind, uint64_t code,
+                    uint64_t extra)
 {
-    for (const struct generic *generic = generics; generic->name; generic++) {
-        struct encoding known = generic_encode(generic, kind);
-
-        if (known.available && known.code == code)
-            return generic->name;
-    }
-    return NULL;
+    for (unsigned i = 0; i < index; i++)
+        if ((list->events[i].selector[kind] & CODE_MASK) == (code & CODE_MASK) &&
+            list->details[i].extra[kind] != extra)
+            return true;
+    return false;
 }
 
-static bool fill_event(struct event_list *list, struct tally_event *event, struct text *note)
+/* There are two off-core registers, each with its own code, and tables name only the first. */
+static uint64_t spread_off_core(const struct event_list *list, unsigned index, unsigned kind,
+                                const struct encoding *encoding)
 {
-    struct encoding encodings[CPU_KINDS] = {0};
-    struct spelling spelling;
+    const struct cpu_model *model = &list->cpu->kinds[kind].model;
+    uint64_t code = encoding->code, second = code & ~CODE_MASK;
+
+    if (event_extra_msr(model, code) != MSR_OFFCORE_RSP_0 ||
+        !clashes(list, index, kind, code, encoding->extra))
+        return code;
+    second |= (code & CODE_MASK) == 0x012a            ? 0x012b
+              : event_intel_core(model) == INTEL_ATOM ? 0x02b7
+                                                      : 0x01bb;
+    /* Where both are taken, neighbours still get one each, so that they can be a group. */
+    return !clashes(list, index, kind, second, encoding->extra) ||
+                   (list->events[index - 1].selector[kind] & CODE_MASK) == (code & CODE_MASK)
+               ? second
+               : code;
+}
+
+static uint64_t levels_of(const struct event_list *list, const struct spelling *spelling,
+                          enum tally_source source)
+{
+    if (time_needs_cycles(source))
+        return source == TALLY_FROM_USER_TIME ? TALLY_SELECT_USER : TALLY_SELECT_KERNEL;
+    return list->flags & TALLY_SET_ALL_USER     ? TALLY_SELECT_USER
+           : list->flags & TALLY_SET_ALL_KERNEL ? TALLY_SELECT_KERNEL
+                                                : spelling->levels;
+}
+
+static void take_encoding(struct event_list *list, unsigned index, unsigned kind,
+                          const struct encoding *encoding, bool is_time)
+{
+    struct tally_event *event = &list->events[index];
+    struct event_details *details = &list->details[index];
     const struct generic *generic;
 
-    if (!spelling_parse(&spelling, event->name) || !encode(list->cpu, &spelling, encodings))
+    if (is_time && !encoding->code)
+        return;
+    event->selector[kind] = spread_off_core(list, index, kind, encoding) | details->levels;
+    details->extra[kind] = encoding->extra;
+    details->counters[kind] = encoding->counters;
+    if (!event->generic && !(kind && event->selector[0]) &&
+        (generic = generic_recognise(&list->cpu->kinds[kind], encoding->code)))
+        event->generic = generic->name;
+}
+
+static bool fill_event(struct event_list *list, unsigned index)
+{
+    struct tally_event *event = &list->events[index];
+    struct text *note = &list->notes[index];
+    struct encoding encodings[CPU_KINDS] = {0};
+    const struct generic *generic = NULL;
+    struct spelling spelling;
+    enum tally_source source;
+
+    if (!spelling_parse(&spelling, event->name, &first_kind(list->cpu)->model) ||
+        !encode(list->cpu, &spelling, encodings, &generic))
         return false;
-    generic = spelling.attributes.length ? NULL : generic_find(spelling.name.chars);
+    source = generic ? generic->source : TALLY_FROM_COUNTER;
     event->generic = generic ? generic->name : NULL;
-    event->guest = spelling.guest;
-    event->host = spelling.host;
+    event->guest = spelling.guest || source >= TALLY_FROM_USER_TIME;
+    event->host = spelling.host && source < TALLY_FROM_USER_TIME;
+    event->asks_precision = spelling.precise;
+    list->details[index] = (struct event_details){.levels = levels_of(list, &spelling, source),
+                                                  .period = spelling.terms.period,
+                                                  .frequency = spelling.terms.frequency,
+                                                  .pinned = spelling.pinned,
+                                                  .weak = spelling.weak,
+                                                  .reads_group = spelling.reads_group};
     for (unsigned kind = 0; kind < CPU_KINDS; kind++) {
         if (!encodings[kind].available)
             continue;
-        event->selector[kind] = encodings[kind].code | spelling.levels;
-        if (!event->generic && !(kind && event->selector[0]))
-            event->generic = recognise(&list->cpu->kinds[kind], encodings[kind].code);
+        event->source = (uint8_t)source;
+        take_encoding(list, index, kind, &encodings[kind], source != TALLY_FROM_COUNTER);
     }
     write_note(note, list->cpu, encodings);
+    if (tally_event_is_clock(event) && list->details[index].levels != EVTSEL_LEVELS)
+        text_add(note, "the time in all rings, as in perf; user_time and system_time split it");
     event->note = note->length ? note->chars : NULL;
-    return event->selector[0] || event->selector[1] || list->keeps_unavailable ||
-           tally_fail(TALLY_ERROR_UNSUPPORTED, "it is unavailable: %s", note->chars);
+    if (!tally_event_is_available(event) && !(list->flags & TALLY_SET_KEEP_UNAVAILABLE))
+        return tally_fail(TALLY_ERROR_UNSUPPORTED, "it is unavailable: %s", note->chars);
+    if (spelling.terms.label.length)
+        list->names[index] = spelling.terms.label;
+    return true;
 }
 
 /* A piece of the list, which is not terminated. */
@@ -103,7 +196,7 @@ static struct span take_word(const char **at)
 {
     struct span word = {*at + strspn(*at, SPACES), 0};
 
-    word.length = strcspn(word.start, ",{}");
+    word.length = spelling_length(word.start);
     *at = word.start + word.length;
     while (word.length && strchr(SPACES, word.start[word.length - 1]))
         word.length--;
@@ -127,9 +220,8 @@ static bool add_event(struct event_list *list, struct span word, struct span gro
     list->events[index] =
         (struct tally_event){.name = list->names[index].chars, .joins_group = joins_group};
     list->public.count++;
-    return fill_event(list, &list->events[index], &list->notes[index]) ||
-           tally_fail(tally_error_code(), "event '%s': %s", list->names[index].chars,
-                      tally_error());
+    return fill_event(list, index) || tally_fail(tally_error_code(), "event '%s': %s",
+                                                 list->names[index].chars, tally_error());
 }
 
 static bool braces_error(void)
@@ -140,9 +232,13 @@ static bool braces_error(void)
 
 static bool add_group(struct event_list *list, const char **at)
 {
-    const char *member = *at, *end = member + 1 + strcspn(member + 1, "{}");
+    const char *member = *at, *end = member;
     struct span modifiers;
 
+    do {
+        end++;
+        take_word(&end);
+    } while (*end == ',');
     if (*end != '}')
         return braces_error();
     *at = end + 1;
@@ -189,12 +285,19 @@ static void mark_if_unmodelled(const struct cpu *cpu, struct tally_event *event,
     }
 }
 
+unsigned events_group_end(const struct tally_events *events, unsigned first)
+{
+    do
+        first++;
+    while (first < events->count && events->list[first].joins_group);
+    return first;
+}
+
 /* These stay in the list, since the same command counts them on silicon. */
 static void mark_unmodelled(struct event_list *list)
 {
     for (unsigned first = 0, end; first < list->public.count; first = end) {
-        for (end = first + 1; end < list->public.count && list->events[end].joins_group;)
-            end++;
+        end = events_group_end(&list->public, first);
         if (lab_leaves_to_hypervisor(list->cpu, &list->events[first], end - first))
             continue;
         for (unsigned i = first; i < end; i++)
@@ -202,16 +305,21 @@ static void mark_unmodelled(struct event_list *list)
     }
 }
 
-struct tally_events *events_parse(const struct cpu *cpu, const char *text)
+struct tally_events *events_parse_with(const struct cpu *cpu, const char *text, unsigned flags)
 {
-    struct event_list *list = error_calloc(sizeof(*list));
+    struct event_list *list;
     struct text defaults = {0};
 
-    if (!list)
+    if (flags & TALLY_SET_ALL_USER && flags & TALLY_SET_ALL_KERNEL) {
+        tally_fail(TALLY_ERROR_INVALID,
+                   "events cannot count both only in user mode and only in the kernel");
+        return NULL;
+    }
+    if (!(list = error_calloc(sizeof(*list))))
         return NULL;
     list->public.list = list->events;
     list->cpu = cpu;
-    list->keeps_unavailable = !text;
+    list->flags = text ? flags : flags | TALLY_SET_KEEP_UNAVAILABLE;
     for (unsigned i = 0; i < REPORTED_EVENTS; i++)
         text_add(&defaults, "%s%s", i ? "," : "", generics[i].name);
     if (!add_all(list, text ? text : defaults.chars)) {
@@ -220,6 +328,48 @@ struct tally_events *events_parse(const struct cpu *cpu, const char *text)
     }
     mark_unmodelled(list);
     return &list->public;
+}
+
+struct tally_events *events_parse(const struct cpu *cpu, const char *text)
+{
+    return events_parse_with(cpu, text, 0);
+}
+
+const struct event_details *events_details(const struct tally_events *events, unsigned index)
+{
+    return &((const struct event_list *)events)->details[index];
+}
+
+void events_give_up(struct tally_events *events, unsigned index, const char *reason)
+{
+    struct event_list *list = (struct event_list *)events;
+    struct tally_event *event = &list->events[index];
+
+    event->selector[0] = event->selector[1] = 0;
+    event->source = TALLY_FROM_COUNTER;
+    text_fail(&list->notes[index], "%s", reason);
+    event->note = list->notes[index].chars;
+    mark_unmodelled(list);
+}
+
+void events_split_group(struct tally_events *events, unsigned first)
+{
+    struct event_list *list = (struct event_list *)events;
+
+    for (unsigned end = events_group_end(events, first); first < end; first++)
+        list->events[first].joins_group = false;
+    mark_unmodelled(list);
+}
+
+/* The names and notes stay where they are, and the events go on pointing to them. */
+void events_remove(struct tally_events *events, unsigned index)
+{
+    struct event_list *list = (struct event_list *)events;
+
+    for (events->count--; index < events->count; index++) {
+        list->events[index] = list->events[index + 1];
+        list->details[index] = list->details[index + 1];
+    }
 }
 
 void tally_events_free(struct tally_events *events)

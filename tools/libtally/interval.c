@@ -122,6 +122,9 @@ struct tally_reading *tally_reading_between(const struct tally_reading *earlier,
     }
     for (unsigned i = 0; i < earlier->vcpu_count; i++)
         lasting += a->vm_changes[earlier->vcpus[i].vm] == b->vm_changes[earlier->vcpus[i].vm];
+    reading->durations = b->durations;
+    reading->tsc_khz = b->tsc_khz;
+    reading_fill_durations(reading);
     if (is_one_set && lasting == reading->public.vcpu_count)
         return &reading->public;
     tally_reading_free(&reading->public);

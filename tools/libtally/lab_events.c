@@ -14,6 +14,8 @@ bool tally_machine_is_modelled(const char *machine)
 void lab_describe(struct cpu *cpu, const struct tally_info *info)
 {
     cpu->is_modelled = tally_machine_is_modelled(info->lab);
+    for (unsigned kind = 0; kind < CPU_KINDS; kind++)
+        cpu->kinds[kind].lacks_extra_registers = cpu->is_modelled || info->nested;
     for (unsigned i = 0; i < info->core_count; i++)
         if (info->cores[i].general_counters > cpu->general_counters)
             cpu->general_counters = info->cores[i].general_counters;
@@ -32,24 +34,6 @@ bool lab_lacks(const struct cpu *cpu, const struct cpu_kind *kind, uint64_t sele
     return cpu->is_modelled && !repertoire_has(core, code);
 }
 
-/* Off-core responses, load latency and front-end events. */
-static bool needs_extra_register(uint64_t code)
-{
-    switch (FIELD(code, 15, 0)) {
-    case 0x012a:
-    case 0x012b:
-    case 0x01b7:
-    case 0x02b7:
-    case 0x01bb:
-    case 0x01c6:
-    case 0x03c6:
-    case 0x01cd:
-        return true;
-    default:
-        return false;
-    }
-}
-
 bool lab_leaves_to_hypervisor(const struct cpu *cpu, const struct tally_event *group,
                               unsigned count)
 {
@@ -61,8 +45,6 @@ bool lab_leaves_to_hypervisor(const struct cpu *cpu, const struct tally_event *g
         bool fits_elsewhere = is_intel && (code == CODE_INSTRUCTIONS || code == CODE_INTEL_CYCLES ||
                                            code == CODE_INTEL_REF_CYCLES);
 
-        if (is_intel && needs_extra_register(code))
-            return true;
         for (unsigned earlier = 0; earlier < i; earlier++)
             fits_elsewhere |= group[earlier].selector[CPU_USUAL_CORES] == selector;
         general += selector && !fits_elsewhere;

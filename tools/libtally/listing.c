@@ -48,13 +48,15 @@ static bool add_own_event(struct tally_catalog *catalog, const struct cpu *cpu,
 {
     struct tally_catalog_entry entry = {.name = event->name, .description = event->desc};
     struct text attributes = {0};
+    struct encoding encoding = {0};
 
     if (umask) {
         entry.umask = umask->name;
         entry.description = umask->desc;
         text_add(&attributes, ":%s", umask->name);
     }
-    entry.has_code = catalog_encode(event, attributes.chars, kind->model.vendor, &entry.code);
+    entry.has_code = catalog_encode(event, attributes.chars, &kind->model, &encoding);
+    entry.code = encoding.code;
     if (!entry.has_code && !umask && catalog_needs_umask(event)) {
         entry.support = TALLY_NEEDS_UMASK;
     } else if (!entry.has_code) {
@@ -81,7 +83,7 @@ static bool add_kind(struct tally_catalog *catalog, const struct cpu *cpu,
                               .note = encoding.note.length ? encoding.note.chars : NULL,
                               .code = encoding.code,
                               .support = encoding.available ? TALLY_SUPPORTED : TALLY_UNAVAILABLE,
-                              .has_code = encoding.available,
+                              .has_code = encoding.available && !generic->source,
                               .generic = true});
     }
     while (added && catalog_next_event(cpu_table(&kind->model), &event)) {
@@ -145,6 +147,7 @@ struct tally_catalog *tally_catalog_for_cpu(const char *cpu, const char *machine
         return NULL;
     described.is_modelled = kind != MACHINE_AUTO && tally_machine_is_modelled(machine_names[kind]);
     cpu_describe(&described, &model);
+    cpu_kind_of(&described, model.type)->lacks_extra_registers = described.is_modelled;
     return list_events(&described);
 }
 

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "client.h"
+#include "events.h"
 #include "scripts.h"
 #include "sized.h"
 
@@ -56,18 +57,17 @@ static bool add_events(struct tally_probe *probe, const char *list, const uint64
     for (unsigned i = 0; worked && i < events->count; i++) {
         const struct tally_event *event = &events->list[i];
 
-        if (!event->selector[0] && !event->selector[1])
+        if (!tally_event_is_available(event) || event->source != TALLY_FROM_COUNTER)
             worked = tally_fail(TALLY_ERROR_UNSUPPORTED, "event '%s': it is unavailable: %s",
-                                event->name, event->note);
+                                event->name,
+                                event->source ? "a probe reads only counters" : event->note);
         else if (!event->guest || (periods && !periods[i]))
             worked = tally_fail(TALLY_ERROR_INVALID, "event '%s': %s", event->name,
                                 event->guest ? "its period is 0" : "a probe counts only its guest");
         else
-            worked =
-                PROBE_CALL(probe, probe_event, NULL,
-                           .selector = event->selector[0] ? event->selector[0] | side : 0,
-                           .efficient_selector = event->selector[1] ? event->selector[1] | side : 0,
-                           .period = periods ? periods[i] : 0);
+            worked = PROBE_CALL(probe, probe_event, NULL,
+                                EVENT_FIELDS(event, events_details(events, i), side),
+                                .period = periods ? periods[i] : 0);
     }
     tally_events_free(events);
     return worked;

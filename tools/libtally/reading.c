@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "core/lib/ratio.h"
 #include "errors.h"
 
 /* With no time to cover, the count of 0 is exact. */
@@ -166,6 +167,21 @@ void reading_add_correction(struct reading *reading, struct tally_correction cor
     }
     correction.bounds = bounds;
     reading->corrections[last] = (struct correction_row){correction, true, unscaled};
+}
+
+void reading_fill_durations(struct reading *reading)
+{
+    const struct tally_reading *rows = &reading->public;
+    uint64_t ticks = rows->core_count ? rows->cores[0].elapsed_tsc : 0;
+    uint64_t ns = reading->durations ? ratio_scale(ticks, NS_PER_MS, reading->tsc_khz) : 0;
+    struct tally_count whole = count_scale(ns, ns, ticks, ticks), none = count_scale(0, 0, 0, 0);
+
+    for_each_bit (event, reading->durations) {
+        for (unsigned i = 0; i < rows->core_count; i++)
+            *WRITABLE(struct tally_count, &rows->cores[i].self[event]) = i ? none : whole;
+        for (unsigned i = 0; i < rows->vcpu_count; i++)
+            *WRITABLE(struct tally_count, &rows->vcpus[i].guest[event]) = i ? none : whole;
+    }
 }
 
 uint64_t *reading_times(struct reading *reading, const struct tally_reason *reason)

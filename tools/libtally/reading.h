@@ -7,6 +7,8 @@
 #include "core/lib/config.h"
 #include "tally/tally.h"
 
+#define NS_PER_MS 1000000
+
 /* Beside each vCPU's row. */
 struct correction_row {
     struct tally_correction public;
@@ -25,6 +27,7 @@ struct reading {
     struct tally_count *counts;
     uint64_t *numbers;
     unsigned vm_changes[MAX_VMS]; /* as in struct description */
+    uint64_t durations, tsc_khz;  /* the first has a bit for each event that is duration_time */
     size_t counts_used, numbers_used;
 };
 
@@ -39,6 +42,10 @@ struct tally_vcpu_row *reading_add_vcpu(struct reading *reading);
 /* Gives the last vCPU's row its correction, once that row has its counts. */
 void reading_add_correction(struct reading *reading, struct tally_correction correction,
                             const uint64_t *unscaled_bounds);
+
+/* Once it has all its rows. The time that has passed is no row's own, so the first ones carry it.
+ */
+void reading_fill_durations(struct reading *reading);
 
 /* A reason's histogram, which is made on first use. The flags must ask for histograms. */
 uint64_t *reading_times(struct reading *reading, const struct tally_reason *reason);

@@ -2,6 +2,9 @@
 
 #include <string.h>
 
+#include "core/lib/ratio.h"
+#include "generic.h"
+
 /* One of the hypervisor's events. In a core's row, `host` is SELF. */
 struct wire_event {
     uint64_t guest, raw_guest, host, whole, counted;
@@ -28,6 +31,49 @@ static uint64_t rescale(uint64_t count, const struct wire_event *own,
                         const struct wire_event *other)
 {
     return own->counted ? (uint64_t)((unsigned __int128)count * other->counted / own->counted) : 0;
+}
+
+static bool is_clock(const struct event_place *place)
+{
+    return place->source == TALLY_FROM_TASK_CLOCK || place->source == TALLY_FROM_CPU_CLOCK;
+}
+
+static uint64_t to_ns(const struct parser *parser, uint64_t ticks)
+{
+    return ratio_scale(ticks, NS_PER_MS, parser->layout->info->tsc_khz);
+}
+
+/* GUEST's time for some of its cycles. Like a count, it is of the time that they were counted. */
+static uint64_t time_of_cycles(const struct parser *parser, const struct tally_vcpu_row *row,
+                               const struct event_place *place, uint64_t cycles)
+{
+    const struct wire_event *whole = &parser->events[place->whole];
+    uint64_t enabled = row->guest_tsc + row->host_tsc;
+
+    if (!whole->guest || !enabled)
+        return 0;
+    return ratio_scale(
+        ratio_scale(to_ns(parser, row->guest_tsc), MIN(cycles, whole->guest), whole->guest),
+        MIN(whole->counted, enabled), enabled);
+}
+
+/* Puts the times where a counter's counts would be, so that they then go the same way. */
+static void put_times(struct parser *parser, const struct tally_vcpu_row *row, unsigned event_count)
+{
+    for (const struct event_place *place = parser->layout->places;
+         place < parser->layout->places + event_count; place++) {
+        struct wire_event *event = place->source ? &parser->events[place->guest] : NULL;
+
+        if (is_clock(place))
+            *event = (struct wire_event){.guest = to_ns(parser, row->guest_tsc),
+                                         .host = to_ns(parser, row->host_tsc),
+                                         .counted = row->guest_tsc + row->host_tsc};
+        if (time_needs_cycles(place->source))
+            *event = (struct wire_event){.guest = time_of_cycles(parser, row, place, event->guest),
+                                         .counted = event->counted};
+        if (event)
+            event->raw_guest = event->guest;
+    }
 }
 
 static void read_events(struct parser *parser, enum tally_row kind, uint64_t count)
@@ -78,19 +124,29 @@ static bool read_core(struct parser *parser)
         bool has_two = guest != host && (parser->layout->gates_empty_cores ||
                                          has_vcpus(parser->layout->info, row->core));
         uint64_t self = host->host + (has_two ? rescale(guest->host, guest, host) : 0);
+        uint64_t counted = is_clock(place) ? row->elapsed_tsc : host->counted;
 
+        if (place->source)
+            self = !is_clock(place)
+                       ? 0
+                       : to_ns(parser,
+                               row->work_tsc +
+                                   (place->source == TALLY_FROM_CPU_CLOCK ? row->idle_tsc : 0));
         WRITABLE(struct tally_count, row->self)
-        [i] = count_scale(self, self, host->counted, row->elapsed_tsc);
-        WRITABLE(uint64_t, row->whole)[i] = host->whole + (has_two ? guest->whole : 0);
+        [i] = count_scale(self, self, counted, row->elapsed_tsc);
+        WRITABLE(uint64_t, row->whole)
+        [i] = place->source ? to_ns(parser, row->elapsed_tsc)
+                            : host->whole + (has_two ? guest->whole : 0);
     }
     return true;
 }
 
-static void fill_sides(const struct parser *parser, const struct tally_vcpu_row *row,
+static void fill_sides(struct parser *parser, const struct tally_vcpu_row *row,
                        unsigned event_count)
 {
     uint64_t enabled = row->guest_tsc + row->host_tsc;
 
+    put_times(parser, row, event_count);
     for (unsigned i = 0; i < event_count; i++) {
         const struct event_place *place = &parser->layout->places[i];
         const struct wire_event *guest = event_at(parser, place->guest);
@@ -114,6 +170,8 @@ static void fill_reason(const struct parser *parser, const struct tally_vcpu_row
         const struct event_place *place = &parser->layout->places[i];
         uint64_t count = counts && place->has_reasons ? counts[place->host] : 0;
 
+        if (place->source)
+            count = is_clock(place) ? to_ns(parser, reason->tsc) : 0;
         WRITABLE(struct tally_count, reason->host)
         [i] = count_scale(count, count, place->has_reasons ? row->host[i].counted : 0,
                           row->host[i].enabled);
@@ -212,6 +270,26 @@ static void note_moved_to_self(const struct parser *parser, unsigned event, cons
     self->raw -= MIN(to_self[place->guest], self->raw);
 }
 
+/* Returns a time's error bound, and gives a clock its raw values. */
+static uint64_t correct_time(const struct parser *parser, unsigned event,
+                             const struct tally_correction *correction, const uint64_t *bounds)
+{
+    const struct reading *reading = parser->reading;
+    const struct tally_vcpu_row *row = &reading->vcpus[reading->public.vcpu_count - 1];
+    const struct event_place *place = &parser->layout->places[event];
+    uint64_t both = row->guest_tsc + row->host_tsc, bound = to_ns(parser, correction->tsc_bound);
+
+    if (time_needs_cycles(place->source))
+        return bound +
+               time_of_cycles(parser, row, place, bounds[place->guest] + bounds[place->whole]);
+    if (!is_clock(place))
+        return 0;
+    WRITABLE(struct tally_count, row->guest)[event].raw = to_ns(parser, correction->raw_guest_tsc);
+    WRITABLE(struct tally_count, row->host)
+    [event].raw = to_ns(parser, both - MIN(correction->raw_guest_tsc, both));
+    return bound;
+}
+
 static bool read_correction(struct parser *parser)
 {
     const struct row_layout *layout = parser->layout;
@@ -235,6 +313,10 @@ static bool read_correction(struct parser *parser)
     if (!parser->last_was_kept)
         return true;
     for (unsigned i = 0; i < parser->reading->public.event_count; i++) {
+        if (layout->places[i].source) {
+            bounds[i] = correct_time(parser, i, &correction, wire_bounds);
+            continue;
+        }
         if (layout->places[i].guest != ROWS_NOT_COUNTED)
             bounds[i] = wire_bounds[layout->places[i].guest];
         note_moved_to_self(parser, i, to_self);

@@ -14,6 +14,8 @@ struct row_layout {
     struct event_place {
         int guest, host; /* or ROWS_NOT_COUNTED */
         bool has_reasons;
+        enum tally_source source; /* a time's places hold nothing, or the cycles of its rings... */
+        int whole;                /* ...and then this one holds those of all rings */
     } places[TALLY_MAX_SET_EVENTS];
     int vm; /* whose vCPUs are kept, or ROWS_ANY_VM */
     const struct tally_info *info;

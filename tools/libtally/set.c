@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "client.h"
+#include "events.h"
+#include "generic.h"
 #include "rows.h"
 #include "scripts.h"
 
@@ -12,6 +14,7 @@
 struct event_request {
     unsigned event;
     uint64_t side; /* the selector's bit that gates it, or 0 */
+    bool is_whole; /* it counts the cycles of all rings, of which the request before has a share */
 };
 
 struct tally_set {
@@ -44,21 +47,28 @@ static void add_requests(struct tally_set *set, unsigned index)
     const struct tally_event *event = &set->events->list[index];
     unsigned *count = &set->layout.wire_count;
 
+    if (time_needs_cycles(event->source)) {
+        uint64_t side = set->flags & TALLY_SET_GATED ? TALLY_SELECT_GUEST_ONLY : 0;
+
+        set->requests[(*count)++] = (struct event_request){index, side, false};
+        set->requests[(*count)++] = (struct event_request){index, side, true};
+        return;
+    }
     if (!(set->flags & TALLY_SET_GATED) || !(event->selector[0] | event->selector[1])) {
-        set->requests[(*count)++] = (struct event_request){index, 0};
+        set->requests[(*count)++] = (struct event_request){index, 0, false};
         return;
     }
     if (event->guest || is_user_only(event))
-        set->requests[(*count)++] = (struct event_request){index, TALLY_SELECT_GUEST_ONLY};
+        set->requests[(*count)++] = (struct event_request){index, TALLY_SELECT_GUEST_ONLY, false};
     if (event->host && !is_user_only(event))
-        set->requests[(*count)++] = (struct event_request){index, TALLY_SELECT_HOST_ONLY};
+        set->requests[(*count)++] = (struct event_request){index, TALLY_SELECT_HOST_ONLY, false};
 }
 
 static bool set_prepare(struct tally_set *set, const char *events)
 {
-    if (set->flags & ~(WIRE_FLAGS | TALLY_SET_GATED | TALLY_SET_KEEP_UNAVAILABLE))
+    if (set->flags & ~(WIRE_FLAGS | TALLY_SET_GATED | EVENT_LIST_FLAGS))
         return tally_fail(TALLY_ERROR_INVALID, "a set has no flags %#x", set->flags);
-    set->events = tally_events_parse(set->tally, events);
+    set->events = events_parse_with(&set->tally->description.cpu, events, set->flags);
     if (!set->events)
         return false;
     set->info = (struct tally_set_info){
@@ -148,9 +158,9 @@ static unsigned list_cores(const struct tally_set *set, unsigned cores[static MA
     return count;
 }
 
-static bool send_open(struct tally_set *set)
+static bool send_open(struct tally_set *set, unsigned flags)
 {
-    struct wire_set_open_request request = {.flags = set->flags & WIRE_FLAGS};
+    struct wire_set_open_request request = {.flags = flags};
     struct wire_set_open_result result;
 
     set->cores.count = list_cores(set, set->cores.list);
@@ -170,12 +180,13 @@ static bool send_request(struct tally_set *set, const struct event_request *requ
     const struct tally_event *event = &set->events->list[request->event];
     bool is_second_side = request > set->requests && request[-1].event == request->event;
     bool leads_group = request->event + 1 < set->events->count && event[1].joins_group;
+    const struct event_details *details = events_details(set->events, request->event);
 
-    return RPC_CALL(&set->tally->rpc, set_add, NULL, .set = set->number,
-                    .selector = event->selector[0] ? event->selector[0] | request->side : 0,
-                    .efficient_selector =
-                        event->selector[1] ? event->selector[1] | request->side : 0,
-                    .joins_group = event->joins_group || (is_second_side && leads_group));
+    return RPC_CALL(
+        &set->tally->rpc, set_add, NULL, .set = set->number,
+        EVENT_FIELDS(event, details, request->side | (request->is_whole ? EVTSEL_LEVELS : 0)),
+        .joins_group = event->joins_group || request->is_whole || (is_second_side && leads_group),
+        .pinned = details->pinned);
 }
 
 /* Leaves the last error as it is, since this may be the clearing up after it. */
@@ -190,7 +201,7 @@ static void send_close(struct tally_set *set)
 
 static bool send_set(struct tally_set *set)
 {
-    bool sent = send_open(set);
+    bool sent = send_open(set, set->flags & WIRE_FLAGS);
 
     for (unsigned i = 0; sent && i < set->layout.wire_count; i++)
         sent = send_request(set, &set->requests[i]);
@@ -206,8 +217,10 @@ static void place_request(struct tally_set *set, int index, bool gated)
     const struct event_request *request = &set->requests[index];
     struct event_place *place = &set->layout.places[request->event];
 
-    if (!gated || is_user_only(&set->events->list[request->event]))
-        *place = (struct event_place){index, index, !gated};
+    if (request->is_whole)
+        place->whole = index;
+    else if (!gated || is_user_only(&set->events->list[request->event]))
+        *place = (struct event_place){.guest = index, .host = index, .has_reasons = !gated};
     else
         *(request->side == TALLY_SELECT_GUEST_ONLY ? &place->guest : &place->host) = index;
     set->gated[request->event] = gated;
@@ -223,15 +236,22 @@ static bool take_methods(struct tally_set *set, struct wire_set_start_result *re
     set->info.multiplexed = result->multiplexed;
     set->info.note = set->note.length ? set->note.chars : NULL;
     for (unsigned i = 0; i < set->events->count; i++)
-        set->layout.places[i] = (struct event_place){ROWS_NOT_COUNTED, ROWS_NOT_COUNTED, false};
+        set->layout.places[i] =
+            (struct event_place){.guest = ROWS_NOT_COUNTED, .host = ROWS_NOT_COUNTED};
     for (int i = 0; WIRE_NEXT(&result->events, method, &method); i++) {
+        unsigned event = set->requests[i].event;
+        enum tally_source source = set->events->list[event].source;
+
         place_request(set, i, method.gated);
-        set->corrected[set->requests[i].event] = method.corrected;
+        set->layout.places[event].source = source;
+        /* The first release does not correct its ticks. */
+        set->corrected[event] =
+            source == TALLY_FROM_COUNTER ? method.corrected : set->tally->rpc.version > 1;
     }
     return true;
 }
 
-bool tally_set_start(struct tally_set *set)
+static bool start_as_it_is(struct tally_set *set)
 {
     struct rpc *rpc = &set->tally->rpc;
     bool is_first = !set->is_open;
@@ -248,6 +268,96 @@ bool tally_set_start(struct tally_set *set)
     if (is_first)
         send_close(set);
     return false;
+}
+
+/* Whether the target refused what was asked, and not the link or this library. */
+static bool was_refused(void)
+{
+    return tally_error_code() == TALLY_ERROR_REFUSED ||
+           tally_error_code() == TALLY_ERROR_UNSUPPORTED;
+}
+
+/* Starts some events by themselves, for a moment. If one is to blame, `blamed` becomes its index.
+ */
+static bool try_events(struct tally_set *set, unsigned first, unsigned end, unsigned *blamed)
+{
+    struct rpc *rpc = &set->tally->rpc;
+    const struct event_request *request = set->requests;
+    struct wire_set_start_result result;
+    unsigned count = 0;
+    bool works = send_open(set, 0);
+
+    while (request->event < first)
+        request++;
+    for (; works && request + count < set->requests + set->layout.wire_count &&
+           request[count].event < end;
+         count++)
+        works = send_request(set, &request[count]);
+    rpc->error.event = 0;
+    works = works && RPC_CALL(rpc, set_start, &result, .set = set->number);
+    if (!works && rpc->error.event && rpc->error.event <= count) {
+        *blamed = request[rpc->error.event - 1].event;
+        tally_fail(tally_error_code(), "%s", rpc->error.message.chars);
+    }
+    send_close(set);
+    return works;
+}
+
+static unsigned count_selectors(const struct tally_set *set, unsigned first, unsigned end)
+{
+    unsigned count = 0;
+
+    for (; first < end; first++)
+        count += set->events->list[first].selector[0] || set->events->list[first].selector[1];
+    return count;
+}
+
+static bool is_weak(const struct tally_set *set, unsigned first, unsigned end)
+{
+    for (unsigned i = first; i < end && end - first > 1; i++)
+        if (events_details(set->events, i)->weak)
+            return true;
+    return false;
+}
+
+/*
+ * Only the hypervisor knows its counters, and who holds them. So after a refusal each group is
+ * tried alone. A weak one that does not fit is split, and with TALLY_SET_KEEP_UNAVAILABLE what
+ * still fails is given up. False if the link fails.
+ */
+static bool trim_events(struct tally_set *set)
+{
+    bool keeps = set->flags & TALLY_SET_KEEP_UNAVAILABLE;
+
+    for (unsigned first = 0; first < set->events->count;) {
+        unsigned end = events_group_end(set->events, first), blamed = end;
+        bool weak = is_weak(set, first, end);
+
+        if (!count_selectors(set, first, end) || !(weak || keeps) ||
+            try_events(set, first, end, &blamed)) {
+            first = end;
+        } else if (!was_refused()) {
+            return false;
+        } else if (weak && (blamed == end || !keeps)) {
+            events_split_group(set->events, first);
+        } else {
+            struct error refusal = error_save();
+            bool is_one = blamed < end && count_selectors(set, blamed, blamed + 1);
+
+            for (unsigned i = first; i < end; i++)
+                if (is_one ? i == blamed : count_selectors(set, i, i + 1))
+                    events_give_up(set->events, i, refusal.message);
+        }
+    }
+    return true;
+}
+
+bool tally_set_start(struct tally_set *set)
+{
+    bool is_first = !set->is_open;
+
+    return start_as_it_is(set) ||
+           (is_first && was_refused() && trim_events(set) && start_as_it_is(set));
 }
 
 bool tally_set_stop(struct tally_set *set)
@@ -311,6 +421,10 @@ static struct reading *read_known_vms(struct tally_set *set, unsigned flags, boo
         memcpy(reading->vm_changes, set->tally->description.vm_changes,
                sizeof(reading->vm_changes));
     if (reading && read_all_rows(set, reading)) {
+        for (unsigned i = 0; i < set->events->count; i++)
+            reading->durations |= set->events->list[i].source == TALLY_FROM_DURATION ? BIT(i) : 0;
+        reading->tsc_khz = set->layout.info->tsc_khz;
+        reading_fill_durations(reading);
         *lacks_rows = reading->public.vcpu_count < vcpu_count;
         return reading;
     }

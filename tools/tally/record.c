@@ -7,17 +7,21 @@ static bool start(struct record_job *job)
 {
     const struct record_options *options = &job->options;
     struct stream_reader *reader = &job->reader;
-    struct tally_stream *stream =
-        tally_sampler_open(job->session.tally, stream_reader_options(reader, job),
-                           TALLY_OPTIONS(tally_sampler_options, .events = options->events,
-                                         .period = options->period, .frequency = options->frequency,
-                                         .callchains = options->call_graph != CALL_GRAPH_NONE,
-                                         .self = choice_is_system_wide(&job->session.choice),
-                                         .on_sample = record_take_sample));
+    struct tally_stream *stream = tally_sampler_open(
+        job->session.tally, stream_reader_options(reader, job),
+        TALLY_OPTIONS(tally_sampler_options, .events = options->events, .period = options->period,
+                      .frequency = options->frequency,
+                      .callchains = options->call_graph != CALL_GRAPH_NONE,
+                      .self = choice_is_system_wide(&job->session.choice),
+                      .on_sample = record_take_sample, .flags = TALLY_SET_KEEP_UNAVAILABLE));
 
     if (!stream_reader_adopt(reader, stream) || !record_attach_guests(job) ||
         !session_check(&job->session, tally_stream_start(stream)))
         return false;
+    for (const char *line = reader->info->left_out; line && *line; line = strchr(line, '\n') + 1)
+        say("%.*s; it is left out", (int)strcspn(line, "\n"), line);
+    if (events_precision_note(reader->info->events))
+        say("%s", events_precision_note(reader->info->events));
     if (reader->info->timer_cause)
         say("sampling by timer, as " TALLY_TIMER_EVENT ", since cycles cannot be sampled: %s",
             reader->info->timer_cause);

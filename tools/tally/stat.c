@@ -25,6 +25,8 @@ static const struct tally_reading *read_delta(struct stat_job *job)
 
     if (!delta || !working_sets_read(&job->working_sets, &job->session))
         return NULL;
+    if (!job->options.interval_ms)
+        counter_set_time_program(&job->counters, delta);
     job->from_tsc = job->to_tsc;
     job->to_tsc += reading_elapsed_tsc(delta);
     for (unsigned i = 0; i < delta->vcpu_count; i++)

@@ -5,6 +5,7 @@
 #pragma once
 
 #include "core/observe/tasks.h"
+#include "pmu/pmu.h"
 #include "tally/wire.h"
 
 /* One core's share of a set. Only that core touches it, or the link's core while it waits. */

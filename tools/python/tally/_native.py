@@ -13,7 +13,7 @@ from ctypes import (CFUNCTYPE, POINTER, Structure, c_bool, c_char_p, c_double, c
 from pathlib import Path
 from typing import Any, TypeVar
 
-SET_REGIONS, SET_EXIT_TIMES, SET_GATED = 1, 2, 0x100
+SET_REGIONS, SET_EXIT_TIMES, SET_GATED, SET_KEEP_UNAVAILABLE = 1, 2, 0x100, 0x200
 READ_REASONS, READ_EXIT_TIMES = 1, 2
 TIME_BINS = 976
 MAX_KEYS = 2
@@ -77,7 +77,8 @@ class Info(Structure):
 
 class Event(Structure):
     _fields_ = [*_each(c_char_p, "name generic note"), ("selector", c_uint64 * 2),
-                *_each(c_bool, "guest host joins_group")]
+                *_each(c_bool, "guest host joins_group"), ("source", c_uint8),
+                ("asks_precision", c_bool)]
 
 
 class Events(Structure):
@@ -205,7 +206,8 @@ class ProbeScriptInfo(Structure):
 class StreamInfo(Structure):
     _fields_ = [("start_tsc", c_uint64), ("note", c_char_p),
                 *_each(c_uint64, "lost waiting_bytes read_bytes"), ("events", POINTER(Events)),
-                ("by_timer", c_bool), ("timer_cause", c_char_p), ("code_address", c_uint64)]
+                ("by_timer", c_bool), ("timer_cause", c_char_p), ("code_address", c_uint64),
+                ("left_out", c_char_p)]
 
 
 class Sample(Structure):
@@ -233,7 +235,8 @@ OnRow = CFUNCTYPE(None, c_void_p, POINTER(TableRow))
 
 class SamplerOptions(Structure):
     _fields_ = [("size", c_size_t), ("events", c_char_p), ("period", c_uint64),
-                ("frequency", c_uint), *_each(c_bool, "callchains self"), ("on_sample", OnSample)]
+                ("frequency", c_uint), *_each(c_bool, "callchains self"), ("on_sample", OnSample),
+                ("flags", c_uint64)]
 
 
 class Aggregation(Structure):

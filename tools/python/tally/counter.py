@@ -9,13 +9,18 @@ from .reading import Reading
 
 @dataclasses.dataclass(frozen=True)
 class Event:
-    """`note` says what a substitute really counts. The last two hold from the first start on."""
+    """`note` says what a substitute really counts, or why the event is not `available`.
+
+    `unit` is "ns" for a time. `gated` and `corrected` hold from the first start on.
+    """
     name: str
     generic: str | None
     note: str | None
     selector: int
     gated: bool
     corrected: bool
+    available: bool = True
+    unit: str | None = None
 
 
 class Counter:
@@ -44,7 +49,8 @@ class Counter:
         events = info.events.contents
         return [Event(_native.decode(event.name), _native.decode_optional(event.generic),
                       _native.decode_optional(event.note), event.selector[0] or event.selector[1],
-                      info.gated[index], info.corrected[index])
+                      info.gated[index], info.corrected[index],
+                      any(event.selector) or event.source != 0, "ns" if event.source else None)
                 for index, event in enumerate(events.list[:events.count])]
 
     @property

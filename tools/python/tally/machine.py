@@ -467,14 +467,17 @@ class Machine:
 
     def counter(self, events: str | Iterable[str] | None = None, *, vm: str | None = None,
                 cores: Iterable[int] | None = None, gated: bool = False,
-                regions: bool | None = None, exit_times: bool = False) -> Counter:
+                regions: bool | None = None, exit_times: bool = False,
+                keep_unavailable: bool = False) -> Counter:
         """`events` are as for `tally stat -e`; None means the six default ones.
 
+        An event that cannot be counted is an error, unless `keep_unavailable` is set.
         With a program, `regions` is the default, here and for streams: Linux's boot is left out.
         """
         listed = _native.event_list(events)
         flags = (gated * _native.SET_GATED | self._in_regions(regions) * _native.SET_REGIONS
-                 | exit_times * _native.SET_EXIT_TIMES)
+                 | exit_times * _native.SET_EXIT_TIMES
+                 | keep_unavailable * _native.SET_KEEP_UNAVAILABLE)
         counter = Counter(check(self._call("set_open", listed, flags)), self._call_with,
                           self._vm_name)
         self._counters.append(counter)

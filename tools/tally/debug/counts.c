@@ -24,7 +24,7 @@ void debug_counts_close(struct debug_counts *counts)
 /* In no time at all there were no events, even if none was counted. */
 static struct cell cell_of(struct tally_count count, const struct tally_event *event)
 {
-    return cell_count((event->selector[0] || event->selector[1]) && event->guest &&
+    return cell_count(tally_event_is_available(event) && event->guest &&
                           (count.coverage > 0 || !count.enabled),
                       count.value);
 }

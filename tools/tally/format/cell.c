@@ -24,6 +24,14 @@ struct cell cell_count(bool known, uint64_t count)
     return cell;
 }
 
+struct cell cell_milliseconds(uint64_t ns)
+{
+    struct cell cell;
+
+    snprintf(cell.chars, sizeof(cell.chars), "%.2f", (double)ns / 1e6);
+    return cell;
+}
+
 struct cell cell_share(uint64_t part, uint64_t whole)
 {
     struct cell cell = {NO_FIGURE};

@@ -14,5 +14,6 @@ struct cell {
 extern bool cell_omits_commas; /* from counts, for --no-big-num */
 
 struct cell cell_count(bool known, uint64_t count);
+struct cell cell_milliseconds(uint64_t ns);
 struct cell cell_share(uint64_t part, uint64_t whole);
 struct cell cell_ratio(double above, double below);

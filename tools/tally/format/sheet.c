@@ -50,6 +50,15 @@ bool event_has_side(const struct tally_event *event, enum tally_side side)
     return side == TALLY_GUEST ? event->guest : event->host;
 }
 
+const char *events_precision_note(const struct tally_events *events)
+{
+    for (unsigned i = 0; i < events->count; i++)
+        if (events->list[i].asks_precision)
+            return "Nothing precise is behind :p and :P, since Tallyvisor uses neither PEBS nor "
+                   "IBS.";
+    return NULL;
+}
+
 struct text event_describe(const struct tally_event *event)
 {
     struct text text = {0};
@@ -155,6 +164,8 @@ static void add_event(struct sheet *sheet, const struct tally_reading *reading, 
     for (unsigned i = 0; i < reading->core_count; i++)
         if (scope_has_core(&sheet->scope, reading->cores[i].core))
             tally_count_add(&sides[TALLY_SELF], &reading->cores[i].self[event]);
+    if (sheet->events->list[event].source == TALLY_FROM_DURATION && reading->core_count)
+        sides[TALLY_GUEST] = reading->cores[0].self[event]; /* it is the same for every scope */
     for (enum tally_side side = 0; side < TALLY_SIDE_COUNT; side++)
         if (event_has_side(&sheet->events->list[event], side))
             figure_add(&sheet->figures[event][side], &sides[side], sheet->raw);

@@ -69,6 +69,9 @@ bool scope_has_vcpu(const struct scope *scope, const struct tally_vcpu_row *row)
 bool event_is_available(const struct tally_event *event);
 bool event_has_side(const struct tally_event *event, enum tally_side side);
 
+/* One note for all those that have :p or :P, or NULL if none has. */
+const char *events_precision_note(const struct tally_events *events);
+
 /* A sentence about an event that has a note. */
 struct text event_describe(const struct tally_event *event);
 

@@ -48,7 +48,8 @@ static void list_events(struct listing *listing, const struct session *session)
     const struct tally_catalog_entry *entry;
 
     for (unsigned i = 0; catalog && (entry = tally_catalog_entry(catalog, i)); i++)
-        if (entry->generic && (!session->tally || entry->support == TALLY_SUPPORTED))
+        if (entry->generic && entry->has_code &&
+            (!session->tally || entry->support == TALLY_SUPPORTED))
             offer(listing, g_strdup_printf("hardware:%s:", entry->name));
     tally_catalog_close(catalog);
 }

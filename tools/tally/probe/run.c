@@ -141,10 +141,12 @@ static bool has_event(void *context, const char *name, struct text *cause)
     struct tally_probe_script *script = context;
     struct tally_events *events = tally_events_parse(script->tally, name);
     const struct tally_event *event = events && events->count == 1 ? events->list : NULL;
-    bool is_there = event && (event->selector[0] || event->selector[1]);
+    bool is_there = event && tally_event_is_available(event) && event->source == TALLY_FROM_COUNTER;
 
     if (!events && tally_error_code() != TALLY_ERROR_NOT_FOUND)
         text_fail(cause, "%s", tally_error());
+    else if (event && event->source != TALLY_FROM_COUNTER)
+        text_fail(cause, "it is a time; read nsecs, or sample with profile:hz:RATE");
     else if (events && !is_there)
         text_fail(cause, "%s", !event ? "expected one event" : event->note ?: "it is unavailable");
     else if (is_there && event->note && g_hash_table_add(script->notes, g_strdup(name)))

@@ -57,7 +57,7 @@ bool counter_set_open(struct counter_set *counters, struct session *session, con
     counters->session = session;
     session->measures = !session->is_passive;
     note_vms(counters);
-    counters->set = tally_set_open(session->tally, events, flags);
+    counters->set = tally_set_open(session->tally, events, flags | TALLY_SET_KEEP_UNAVAILABLE);
     if (counters->set)
         counters->info = tally_set_info(counters->set);
     return session_check(session,
@@ -89,6 +89,21 @@ const struct tally_reading *counter_set_read(struct counter_set *counters, unsig
     session_check(counters->session, delta);
     tally_reading_free(earlier);
     return delta;
+}
+
+void counter_set_time_program(const struct counter_set *counters, const struct tally_reading *run)
+{
+    uint64_t ns = counters->session->program.last_elapsed_ns;
+
+    for (unsigned i = 0; counters->session->target.arguments && i < run->event_count; i++) {
+        struct tally_count *count = (struct tally_count *)&run->cores[0].self[i];
+        uint64_t ticks = (uint64_t)((double)ns * (double)counters->session->info->tsc_khz / 1e6);
+
+        if (counters->info->events->list[i].source != TALLY_FROM_DURATION || !run->vcpu_count)
+            continue;
+        *count = (struct tally_count){ns, ns, ns, ticks, ns ? ticks : count->enabled, ns != 0};
+        *(struct tally_count *)&run->vcpus[0].guest[i] = *count;
+    }
 }
 
 void counter_set_close(struct counter_set *counters)

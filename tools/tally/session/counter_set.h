@@ -28,4 +28,10 @@ const struct tally_reading *counter_set_read(struct counter_set *counters, unsig
 /* Whether the VM of --vm is another by now, whose cores the set may not have. */
 bool counter_set_has_lost_vm(const struct counter_set *counters);
 
+/*
+ * For the reading of a whole run of a PROGRAM: duration_time becomes the program's, without its
+ * guest's boot, and is not counted if the program did not end.
+ */
+void counter_set_time_program(const struct counter_set *counters, const struct tally_reading *run);
+
 void counter_set_close(struct counter_set *counters);

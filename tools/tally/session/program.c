@@ -65,6 +65,7 @@ void program_take_result(struct session *session)
         series_add(&runs->elapsed_tsc,
                    (uint64_t)((double)result->elapsed_ns * (double)session->info->tsc_khz / 1e6));
     }
+    runs->last_elapsed_ns = result->has_ended ? result->elapsed_ns : 0;
     runs->file_requests += result->file_requests;
     runs->fetched_files += result->fetched_files;
     runs->fetched_bytes += result->fetched_bytes;

@@ -9,6 +9,7 @@ struct session;
 /* Of the runs so far. Start with a zeroed one. */
 struct program_runs {
     struct series elapsed_tsc;
+    uint64_t last_elapsed_ns; /* 0 if the last run did not end */
     uint64_t file_requests, fetched_files, fetched_bytes, writable_requests;
     uint64_t last_requests; /* of both kinds, in the last run alone */
     char *example;

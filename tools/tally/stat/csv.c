@@ -4,6 +4,8 @@
 #include "format/cell.h"
 #include "stat.h"
 
+#define MODIFIERS "ukGHpPSDWIeb"
+
 struct row {
     const char *reason, *unit, *name;
     const char *absence; /* stands in for a value that is missing */
@@ -49,7 +51,9 @@ static void print_row(const struct stat_job *job, const struct section *section,
     struct text per = {0};
 
     put_keys(job, section, row->reason);
-    if (figure->series.runs)
+    if (figure->series.runs && row->unit && strcmp(row->unit, "msec") == 0)
+        put_field(job, "%s", cell_milliseconds(series_mean(&figure->series)).chars);
+    else if (figure->series.runs)
         put_field(job, "%lu", series_mean(&figure->series));
     else
         put_field(job, "%s", row->absence);
@@ -69,22 +73,26 @@ static void print_row(const struct stat_job *job, const struct section *section,
 /* Whether the name ends in modifiers, and one of them is among `letters`. */
 static bool has_modifier(const char *name, const char *letters)
 {
-    char *rest = strdupa(name);
+    char *rest = strdupa(name), *slash = strrchr(rest, '/');
 
-    for (char *colon; (colon = strrchr(rest, ':')) && !colon[1 + strspn(colon + 1, "ukGH")];
+    if (slash)
+        return strpbrk(slash, letters);
+    for (char *colon; (colon = strrchr(rest, ':')) && !colon[1 + strspn(colon + 1, MODIFIERS)];
          *colon = '\0')
         if (strpbrk(colon, letters))
             return true;
     return false;
 }
 
+/* It can be given to -e again. A lone :e, :I or :S may be libpfm4's, so no letter joins those. */
 static struct text name_with_side(const struct tally_event *event, enum tally_side side)
 {
+    bool needs_colon = !strchr(event->name, '/') && !has_modifier(event->name, "ukp");
     struct text name = {0};
 
     text_add(&name, "%s", event->name);
     if (event->guest && event->host && !has_modifier(event->name, "GH"))
-        text_add(&name, "%s%c", has_modifier(event->name, "uk") ? "" : ":", *side_names[side]);
+        text_add(&name, "%s%c", needs_colon ? ":" : "", *side_names[side]);
     return name;
 }
 
@@ -92,7 +100,8 @@ static void print_event(const struct stat_job *job, const struct section *sectio
 {
     const struct sheet *sheet = &section->sheet;
     const struct tally_event *event = &sheet->events->list[index];
-    struct row row = {.name = event->name, .absence = stat_absence(event)};
+    struct row row = {
+        .unit = stat_unit(event), .name = event->name, .absence = stat_absence(event)};
 
     if (event->guest && event->host && has_modifier(event->name, "GH")) {
         row.figure = sheet->both_sides[index];
@@ -141,7 +150,7 @@ static void print_reason(const struct stat_job *job, const struct section *secti
 
         if (stat_has_reasons(job, event))
             print_row(job, section,
-                      &(struct row){row.reason, NULL, name.chars,
+                      &(struct row){row.reason, stat_unit(&sheet->events->list[event]), name.chars,
                                     stat_absence(&sheet->events->list[event]),
                                     .figure = reason->events[event]});
     }

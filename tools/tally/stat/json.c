@@ -67,6 +67,8 @@ static void add_count(json_t *row, const struct stat_job *job, unsigned index,
 
     json_object_set_new(row, "event", string(event->name));
     json_object_set_new(row, "value", number(known, job->options.raw ? count->raw : count->value));
+    if (event->source != TALLY_FROM_COUNTER)
+        json_object_set_new(row, "unit", string("ns"));
     json_object_set_new(row, "coverage", json_real(known ? count->coverage : 0));
     json_object_set_new(row, "raw", number(known, count->raw));
     json_object_set_new(row, "corrected",
@@ -198,6 +200,8 @@ static bool is_wanted(const struct stat_job *job, const struct tally_vcpu_row *v
 
 void stat_print_json(const struct stat_job *job, const struct tally_reading *reading)
 {
+    bool is_first = true;
+
     for (unsigned i = 0; i < reading->vcpu_count; i++) {
         const struct tally_vcpu_row *vcpu = &reading->vcpus[i];
         struct place guest = {.core = vcpu->core,
@@ -210,9 +214,14 @@ void stat_print_json(const struct stat_job *job, const struct tally_reading *rea
         host.side = TALLY_HOST;
         host.tsc = reading_side_tsc(reading, i, TALLY_HOST, job->options.raw);
         for (unsigned event = 0; event < reading->event_count && is_wanted(job, vcpu); event++) {
-            print_row(job, &guest, event, &vcpu->guest[event]);
+            /* The time that has passed has one row, which is the first vCPU's. */
+            if (job->counters.info->events->list[event].source != TALLY_FROM_DURATION)
+                print_row(job, &guest, event, &vcpu->guest[event]);
+            else if (is_first && reading->core_count)
+                print_row(job, &guest, event, &reading->cores[0].self[event]);
             print_host(job, host, event);
         }
+        is_first &= !is_wanted(job, vcpu);
     }
     for (unsigned i = 0; i < reading->core_count && stat_shows_self(job); i++) {
         const struct tally_core_row *core = &reading->cores[i];

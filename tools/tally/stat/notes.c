@@ -32,6 +32,8 @@ static void note_events(const struct stat_job *job)
         if (event_is_available(event) && !job->counters.info->corrected[i])
             text_add(&uncorrected, "%s%s", uncorrected.length ? ", " : "", event->name);
     }
+    if (events_precision_note(events))
+        note(job, "%s", events_precision_note(events));
     if (uncorrected.length && !job->options.raw)
         note(job, "Uncorrected, so GUEST includes a share of each VM entry and exit: %s.",
              uncorrected.chars);

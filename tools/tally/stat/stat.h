@@ -5,6 +5,7 @@
 #pragma once
 
 #include "compare/compare.h"
+#include "format/cell.h"
 #include "format/sheet.h"
 #include "session/processes.h"
 #include "session/working_set.h"
@@ -75,8 +76,25 @@ static inline bool stat_has_reasons(const struct stat_job *job, unsigned event)
 static inline bool stat_has_bound(const struct stat_job *job, const struct sheet *sheet,
                                   unsigned event)
 {
+    enum tally_source source = sheet->events->list[event].source;
+
+    /* A clock's is that of the seconds. */
+    if (source != TALLY_FROM_COUNTER && source != TALLY_FROM_USER_TIME &&
+        source != TALLY_FROM_SYSTEM_TIME)
+        return false;
     return job->counters.info->corrected[event] && sheet->bounds[event].runs &&
            sheet->figures[event][TALLY_GUEST].series.runs;
+}
+
+/* perf's unit for the event in tables and CSV, or NULL. JSON has every time in nanoseconds. */
+static inline const char *stat_unit(const struct tally_event *event)
+{
+    return tally_event_is_clock(event) ? "msec" : event->source != TALLY_FROM_COUNTER ? "ns" : NULL;
+}
+
+static inline struct cell stat_cell(const struct tally_event *event, uint64_t value)
+{
+    return tally_event_is_clock(event) ? cell_milliseconds(value) : cell_count(true, value);
 }
 
 /* perf's words for a count that is missing. */

@@ -87,13 +87,16 @@ static void print_event(struct table *table, unsigned index)
     begin_row(table, table->name_width, event->name);
     for (enum tally_side side = 0; side < table->side_count; side++) {
         if (figures[side].series.runs)
-            put_series(table, &figures[side].series);
+            put_side(table, stat_cell(event, series_mean(&figures[side].series)).chars,
+                     &figures[side].series);
         else
             put_side(table, event_has_side(event, side) ? stat_absence(event) : "-", NULL);
         if (figures[side].series.runs)
             coverage = MIN(coverage, figure_coverage(&figures[side]));
     }
     put_share(table, &figures[TALLY_GUEST].series, &figures[TALLY_HOST].series);
+    if (stat_unit(event))
+        fprintf(table->out, "  %s", stat_unit(event));
     if (coverage < 1)
         fprintf(table->out, "  (%.2f%%)", coverage_percent(coverage));
     end_row(table);
@@ -218,7 +221,7 @@ static void print_reason_events(struct table *table, const enum tally_exit *orde
             const struct series *series = &table->sheet->reasons[*reason].events[events[i]].series;
 
             put(table, MAX(REASON_WIDTH, (int)strlen(list[events[i]].name)),
-                cell_count(series->runs, series_mean(series)).chars);
+                series->runs ? stat_cell(&list[events[i]], series_mean(series)).chars : "-");
         }
         end_row(table);
     }

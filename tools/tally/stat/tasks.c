@@ -97,7 +97,7 @@ static void print_row(const struct stat_job *job, const struct task_counts *task
         bool is_known = event_is_available(event) && (count->counted || !count->enabled);
 
         fprintf(job->out, " %*s", width_of(event),
-                is_known ? cell_count(true, count->value).chars : stat_absence(event));
+                is_known ? stat_cell(event, count->value).chars : stat_absence(event));
     }
     fprintf(job->out, " %11.6f %10s", stat_seconds(job, task->row.guest_tsc),
             cell_count(true, task->row.exits).chars);
