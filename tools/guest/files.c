@@ -17,7 +17,6 @@
 #include <unistd.h>
 
 #include "init.h"
-#include "tally/guest.h"
 
 #define TREE    "/" HANDOVER_FOLDER "/tree"
 #define IO      "/" HANDOVER_FOLDER "/io"
@@ -161,8 +160,6 @@ struct host_files files_mount(void)
 
     load_modules(false);
     load_modules(true);
-    /* This ends no region, but starts the counters, in time for the lab's caches to fill. */
-    tally_region_end(0);
     if (mount_host()) {
         files =
             (struct host_files){open_io(IO "/control", O_RDWR), open_io(IO "/stdin", O_RDONLY),

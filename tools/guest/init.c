@@ -196,6 +196,8 @@ static void prepare(void)
         need(pipe2(pipes[i], O_CLOEXEC) == 0 && fcntl(pipes[i][0], F_SETFL, O_NONBLOCK) == 0,
              "pipe");
     host = files_mount();
+    /* This ends no region, but starts the counters. An emulator is much slower from then on. */
+    tally_region_end(PROGRAM_REGION);
     relay_init(number_in(HANDOVER_BAUD), host.output, host.errors);
 }
 

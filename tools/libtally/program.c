@@ -19,7 +19,7 @@
 
 /* Only a panic is loud enough for the console. The crypto self-tests are slow too. */
 #define KERNEL_OPTIONS                                                                             \
-    "console=ttyS0 loglevel=1 panic=-1 nokaslr norandmaps cryptomgr.notests "                      \
+    "console=ttyS0 loglevel=1 panic=-1 nokaslr norandmaps nohpet cryptomgr.notests "               \
     "initcall_blacklist=" SKIPPED_INITCALLS " rdinit=/" HANDOVER_INIT
 
 /* With one vCPU, Linux takes its time to remove LOCK prefixes, which cost nothing in the model. */
