@@ -1,4 +1,5 @@
-/* Links: tools/tally/debug/server.c tools/tally/debug/packet.c tools/tally/debug/points.c
+/* Links: tools/tally/debug/server.c tools/tally/debug/server_io.c tools/tally/debug/stops.c
+ * tools/tally/debug/packet.c tools/tally/debug/points.c
  * tools/tally/debug/registers.c tools/libtally/errors.c tests/unit/mock_debugger.c core/lib/text.c
  * -Itools/tally -lglib-2.0 */
 /* What real gdb seldom causes: damaged packets, limits, and vCPUs that stop at the same time. */

@@ -2,224 +2,25 @@
 
 #include <string.h>
 
-/* gdb's own numbers, whatever the host's are. */
-#define SIGNAL_INT  2
-#define SIGNAL_TRAP 5
-#define SIGNAL_KILL 9
-#define SIGNAL_SEGV 11
+#include "server_io.h"
+#include "stops.h"
 
 /* gdb gives these no meaning. They are EFAULT, EINVAL and ENOSPC, for people who read a log. */
 #define ERROR_ADDRESS "E0e"
 #define ERROR_INVALID "E16"
 #define ERROR_NO_ROOM "E1c"
 
-#define ALL_VCPUS    (-1)
-#define OUTPUT_BYTES 512
+#define ALL_VCPUS (-1)
 
 /* Linux's tables for user mode lie in the page after the kernel's. */
 #define USER_ROOT_BIT BIT(12)
-
-static void send_packet(struct server *server, const GString *data)
-{
-    packet_frame(g_string_truncate(server->last_sent, 0), '$', data->str, data->len);
-    server->ops->send(server, server->last_sent->str, server->last_sent->len);
-}
-
-/* gdb takes it only while it waits for a stop, or for the end of a `monitor` command. */
-static void send_output(struct server *server, const char *text)
-{
-    g_autoptr(GString) data = g_string_new("");
-
-    for (size_t size; (size = strnlen(text, OUTPUT_BYTES)); text += size) {
-        packet_add_hex(g_string_assign(data, "O"), text, size);
-        send_packet(server, data);
-    }
-}
 
 static void reply(struct server *server, const char *text)
 {
     g_string_assign(server->reply, text);
 }
 
-/* A refusal is only an error for gdb, but without the machine there is no going on. */
-static bool check(struct server *server, bool worked)
-{
-    if (!worked && tally_status() != TALLY_BAD_INPUT)
-        server->state = SERVER_FAILED;
-    return worked;
-}
-
-static const struct tally_registers *registers_of(struct server *server, unsigned vcpu)
-{
-    struct server_vcpu *own = &server->vcpus[vcpu];
-
-    if (!own->has_registers)
-        own->has_registers =
-            check(server, tally_debug_get_registers(server->debugger, vcpu, &own->registers));
-    return own->has_registers ? &own->registers : NULL;
-}
-
-/* ---- Stops ---- */
-
-static void note_stop(struct server *server, unsigned vcpu, unsigned signal)
-{
-    server->vcpu = vcpu;
-    g_string_printf(server->stop_reply, "T%02xthread:%x;", signal, vcpu + 1);
-}
-
-/* Where CS has a base, gdb cannot know the breakpoint by the vCPU's RIP, and would ignore it. */
-static void note_point(struct server *server, unsigned vcpu, const struct point_request *point,
-                       uint64_t address)
-{
-    const struct tally_registers *registers = registers_of(server, vcpu);
-
-    note_stop(server, vcpu, SIGNAL_TRAP);
-    if (point->type > POINT_HARDWARE)
-        g_string_append_printf(server->stop_reply, "%s:%lx;",
-                               point->type == POINT_WRITE ? "watch" : "awatch", address);
-    else if (server->knows_stop_reasons && registers && registers->rip == address)
-        g_string_append(server->stop_reply,
-                        point->type == POINT_SOFTWARE ? "swbreak:;" : "hwbreak:;");
-}
-
-/* A point that gdb has removed meanwhile is forgotten. `actions` may be NULL, for all vCPUs. */
-static bool note_pending_point(struct server *server, const enum tally_vcpu_action *actions)
-{
-    for (unsigned turn = 1; turn <= server->info->vcpu_count; turn++) {
-        unsigned vcpu = (server->vcpu + turn) % server->info->vcpu_count;
-        struct tally_vcpu_stop stop = server->vcpus[vcpu].pending;
-        const struct point_request *point = points_find(&server->points, &stop);
-
-        if (actions && actions[vcpu] == TALLY_VCPU_STAY)
-            continue;
-        server->vcpus[vcpu].pending.reason = TALLY_STOP_NONE;
-        if (point) {
-            note_point(server, vcpu, point, stop.address);
-            return true;
-        }
-    }
-    return false;
-}
-
-/* gdb hears of one vCPU at a time. A step comes first, since it cannot wait for a later resume. */
-static void note_hold(struct server *server)
-{
-    int stepped = -1;
-
-    for (unsigned vcpu = 0; vcpu < server->info->vcpu_count; vcpu++) {
-        if (server->info->vcpus[vcpu].reason == TALLY_STOP_STEP)
-            stepped = (int)vcpu;
-        else if (server->info->vcpus[vcpu].reason != TALLY_STOP_NONE)
-            server->vcpus[vcpu].pending = server->info->vcpus[vcpu];
-    }
-    if (stepped >= 0)
-        note_stop(server, (unsigned)stepped, SIGNAL_TRAP);
-    else if (server->was_interrupted || !note_pending_point(server, NULL))
-        note_stop(server, server->vcpu, SIGNAL_INT);
-}
-
-static void note_culprit(struct server *server)
-{
-    for (unsigned vcpu = 0; vcpu < server->info->vcpu_count; vcpu++)
-        if (server->info->vcpus[vcpu].reason == TALLY_STOP_END)
-            server->vcpu = vcpu;
-    note_stop(server, server->vcpu, SIGNAL_SEGV);
-    server->has_shown_end = true;
-}
-
-/* An end that nobody asked for looks like a program's crash: a stop first, and then the exit. */
-static void note_end(struct server *server)
-{
-    g_autoptr(GString) why = g_string_new("");
-    enum tally_vm_outcome outcome = server->ops->explain_end(server, why);
-
-    send_output(server, why->str);
-    if (outcome != TALLY_VM_FINISHED && outcome != TALLY_VM_STOPPED && !server->has_shown_end) {
-        note_culprit(server);
-        return;
-    }
-    if (outcome == TALLY_VM_FINISHED)
-        g_string_assign(server->stop_reply, "W00");
-    else
-        g_string_printf(server->stop_reply, "X%02x",
-                        outcome == TALLY_VM_STOPPED ? SIGNAL_KILL : SIGNAL_SEGV);
-    server->state = SERVER_EXITED;
-}
-
-static void send_notes(struct server *server)
-{
-    const struct tally_registers *registers =
-        server->arch == ARCH_I386 ? registers_of(server, server->vcpu) : NULL;
-
-    if (registers && registers->paging.efer & EFER_LMA && !server->has_noted_long_mode) {
-        send_output(server, "tally: the guest is in long mode; --arch x86-64 shows all of it\n");
-        server->has_noted_long_mode = true;
-    }
-    if (server->info->has_lost_points && !server->has_noted_loss) {
-        send_output(server, "tally: hits may have been missed, since the debug registers did not "
-                            "suffice for gdb, the guest and other tools\n");
-        server->has_noted_loss = true;
-    }
-}
-
-void server_poll(struct server *server)
-{
-    if (server->state != SERVER_WAITING)
-        return;
-    if (!(server->was_interrupted ? tally_debug_hold : tally_debug_poll)(server->debugger)) {
-        server->state = SERVER_FAILED;
-        return;
-    }
-    if (server->info->state == TALLY_DEBUG_RUNNING)
-        return;
-    server->state = SERVER_STOPPED;
-    if (server->info->state == TALLY_DEBUG_HELD)
-        note_hold(server);
-    else
-        note_end(server);
-    server->was_interrupted = false;
-    send_notes(server);
-    send_packet(server, server->stop_reply);
-}
-
 /* ---- Resuming ---- */
-
-static bool cannot_step(struct server *server, unsigned vcpu)
-{
-    const struct tally_registers *registers =
-        server->info->vcpus[vcpu].activity == TALLY_VCPU_ACTIVE ? NULL : registers_of(server, vcpu);
-
-    return registers && !(registers->rflags & RFLAGS_IF);
-}
-
-static void resume(struct server *server, const enum tally_vcpu_action *actions)
-{
-    if (server->info->state == TALLY_DEBUG_HELD) {
-        if (note_pending_point(server, actions)) {
-            reply(server, server->stop_reply->str);
-            return;
-        }
-        for (unsigned vcpu = 0; vcpu < server->info->vcpu_count; vcpu++) {
-            if (actions[vcpu] == TALLY_VCPU_STEP && cannot_step(server, vcpu))
-                send_output(server, "tally: the vCPU is halted with interrupts off, or has not "
-                                    "been started; Ctrl-C ends the wait\n");
-            server->vcpus[vcpu].has_registers = false;
-        }
-        /* With STATE, someone has stopped it meanwhile, which the next poll shows. */
-        if (!tally_debug_resume(server->debugger, actions, server->points.list,
-                                server->points.count) &&
-            tally_error_code() != TALLY_ERROR_STATE) {
-            g_autofree char *line = g_strdup_printf("tally: %s\n", tally_error());
-
-            send_output(server, line);
-            note_stop(server, server->vcpu, 0);
-            reply(server, server->stop_reply->str);
-            check(server, false);
-            return;
-        }
-    }
-    server->state = SERVER_WAITING;
-}
 
 /* -1 is all threads, and 0 any. */
 static bool take_thread(const struct server *server, const char **at, int *vcpu)
@@ -258,7 +59,7 @@ static void resume_threads(struct server *server, const char *at)
                 actions[vcpu] = action;
     } while (packet_take(&at, ";"));
     if (!*at)
-        resume(server, actions);
+        stops_resume(server, actions);
 }
 
 static void resume_plainly(struct server *server, const char *unused)
@@ -273,7 +74,7 @@ static void resume_plainly(struct server *server, const char *unused)
     for (unsigned vcpu = 0; is_for_all && vcpu < server->info->vcpu_count; vcpu++)
         actions[vcpu] = TALLY_VCPU_RUN;
     actions[is_for_all ? server->vcpu : (unsigned)server->resumed_vcpu] = action;
-    resume(server, actions);
+    stops_resume(server, actions);
 }
 
 static void change_point(struct server *server, const char *at)
@@ -310,7 +111,7 @@ static bool take_registers(struct server *server, const char **at, unsigned *fir
         *first = (unsigned)number;
         *end = *first + 1;
     }
-    return registers_of(server, server->vcpu);
+    return server_registers(server, server->vcpu);
 }
 
 static void read_registers(struct server *server, const char *at)
@@ -337,7 +138,8 @@ static void write_registers(struct server *server, const char *at)
     for (wanted = own->registers; number < end; number++)
         if (!register_decode(server->register_set, number, &at, &wanted))
             return;
-    if (*at || !check(server, tally_debug_set_registers(server->debugger, server->vcpu, &wanted)))
+    if (*at ||
+        !server_check(server, tally_debug_set_registers(server->debugger, server->vcpu, &wanted)))
         return;
     if (wanted.rip != own->registers.rip && own->pending.reason == TALLY_STOP_BREAKPOINT)
         own->pending.reason = TALLY_STOP_NONE;
@@ -349,7 +151,7 @@ static void write_registers(struct server *server, const char *at)
 static size_t copy_memory(struct server *server, uint64_t address, uint8_t *bytes, size_t size,
                           bool writes)
 {
-    const struct tally_registers *registers = registers_of(server, server->vcpu);
+    const struct tally_registers *registers = server_registers(server, server->vcpu);
     struct tally_paging paging = {0};
     long done;
 
@@ -361,7 +163,7 @@ static size_t copy_memory(struct server *server, uint64_t address, uint8_t *byte
         paging.cr3 &= ~USER_ROOT_BIT;
     done = writes ? tally_debug_write(server->debugger, &paging, address, bytes, size)
                   : tally_debug_read(server->debugger, &paging, address, bytes, size);
-    return check(server, done >= 0) ? (size_t)done : 0;
+    return server_check(server, done >= 0) ? (size_t)done : 0;
 }
 
 static bool take_range(const char **at, uint64_t *start, uint64_t *size)
@@ -497,7 +299,7 @@ static void run_monitor(struct server *server, const char *at)
     if (!packet_take_hex(&at, command, strlen(at) / 2) || *at)
         return;
     server->ops->monitor(server, command, output);
-    send_output(server, output->str);
+    server_send_output(server, output->str);
     reply(server, "OK");
 }
 
@@ -567,7 +369,7 @@ static void answer(struct server *server)
         break;
     }
     if (server->state != SERVER_WAITING && *data != 'k')
-        send_packet(server, server->reply);
+        server_send_packet(server, server->reply);
 }
 
 void server_take(struct server *server, const void *bytes, size_t size)
@@ -590,7 +392,7 @@ void server_take(struct server *server, const void *bytes, size_t size)
         if (server->state == SERVER_STOPPED && event == PACKET_WHOLE)
             answer(server);
         else if (server->state == SERVER_STOPPED && event == PACKET_TOO_LONG)
-            send_packet(server, g_string_assign(server->reply, ERROR_INVALID));
+            server_send_packet(server, g_string_assign(server->reply, ERROR_INVALID));
     }
 }
 
@@ -602,10 +404,7 @@ void server_open(struct server *server)
     server->last_sent = g_string_new("");
     server->stop_reply = g_string_new("");
     server->resumed_vcpu = ALL_VCPUS;
-    if (server->info->state == TALLY_DEBUG_ENDED)
-        note_culprit(server);
-    else
-        note_stop(server, 0, SIGNAL_TRAP);
+    stops_note_first(server);
 }
 
 void server_close(struct server *server)
