@@ -45,6 +45,7 @@ FUZZ_RUNS_source := 2000
 FUZZ_RUNS_user_code := 2000
 FUZZ_RUNS_config := 20000
 FUZZ_RUNS_devices := 4000
+FUZZ_RUNS_events := 3000
 FUZZ_RUNS_gdb := 5000
 FUZZ_RUNS_link := 3000
 FUZZ_RUNS_loader := 5000

@@ -107,6 +107,12 @@ static const char *check_event(const struct pmu *pmu, uint64_t selector)
     return selector ? NULL : "it is no event";
 }
 
+static bool set_extra(uint32_t msr, uint64_t value)
+{
+    assert_true(msr == 0x1a6 || msr == 0x1a7 || msr == 0x3f7);
+    return value < BIT(40);
+}
+
 static bool program(struct pmu *pmu, unsigned counter, uint64_t selector, uint64_t value)
 {
     (void)selector;
@@ -265,8 +271,11 @@ DO_NOTHING("interrupts_add_vm, interrupts_note_vm, interrupts_yield_to_observer,
 /* Only the first core can gate. */
 static void core_start(unsigned number)
 {
-    static const struct pmu_driver driver = {
-        .candidates = candidates, .check_event = check_event, .program = program, .reload = reload};
+    static const struct pmu_driver driver = {.candidates = candidates,
+                                             .check_event = check_event,
+                                             .program = program,
+                                             .reload = reload,
+                                             .set_extra = set_extra};
     static struct pcpu machine[CORES];
     static struct runqueue runqueues[CORES];
     static struct pmu pmus[CORES];

@@ -428,6 +428,8 @@ static void terms_set_the_selectors_fields(void **state)
     assert_true(events[1].joins_group && !events[1].guest && !events[2].joins_group);
     assert_int_equal(events_details(parsed_list, 1)->period, 256);
     assert_int_equal(events_details(parsed_list, 2)->frequency, 9);
+    assert_non_null(strstr(parse("cycles/call-graph=fp/", 1)->note, "-g takes"));
+    assert_null(parse("cycles/call-graph=no/", 1)->note);
 }
 
 static void perfs_modifiers_are_taken_unless_they_are_libpfm4s(void **state)
@@ -561,8 +563,7 @@ static void what_cannot_be_counted_is_kept_with_its_reason(void **state)
         {"cpu/mem-loads,ldlat=30/", "PEBS"},
         {"cpu/event=0xc0,offcore_rsp=1/", "no extra register"},
         {"cpu/event=0xb7,umask=1/", "needs a value"},
-        {"cpu/cycles,branch_type=any/", "branch records"},
-        {"cycles/call-graph=fp/", "-g"},
+        {"cpu/cycles,config2=1/", "config2"},
     };
 
     (void)state;

@@ -177,6 +177,8 @@ static bool fill_event(struct event_list *list, unsigned index)
     write_note(note, list->cpu, encodings);
     if (tally_event_is_clock(event) && list->details[index].levels != EVTSEL_LEVELS)
         text_add(note, "the time in all rings, as in perf; user_time and system_time split it");
+    if (spelling.terms.note && tally_event_is_available(event))
+        text_add(note, "%s%s", note->length ? "; " : "", spelling.terms.note);
     event->note = note->length ? note->chars : NULL;
     if (!tally_event_is_available(event) && !(list->flags & TALLY_SET_KEEP_UNAVAILABLE))
         return tally_fail(TALLY_ERROR_UNSUPPORTED, "it is unavailable: %s", note->chars);

@@ -16,7 +16,8 @@ enum effect {
     PERIOD,
     FREQUENCY,
     NOTHING, /* it says what the kernel puts in a sample, or passes to a child */
-    ABSENT,  /* unless it is 0 */
+    IGNORED, /* the event is counted without it, and has a note unless it is 0 or "no" */
+    ABSENT,  /* the event cannot be counted, with the same exceptions */
 };
 
 /* The fields are those of IA32_PERFEVTSELx and PerfEvtSeln, with the names of Linux's sysfs. */
@@ -24,7 +25,7 @@ static const struct term {
     const char *name;
     enum effect effect;
     uint64_t mask; /* a field's, or an extra register's */
-    const char *absence;
+    const char *reason;
 } known[] = {
     {"event", FIELD_OF_ANY, .mask = BITS(7, 0)},
     {"umask", FIELD_OF_ANY, .mask = BITS(15, 8)},
@@ -45,15 +46,15 @@ static const struct term {
     {"name", .effect = LABEL},
     {"period", PERIOD, .mask = UINT64_MAX},
     {"freq", FREQUENCY, .mask = UINT64_MAX},
-    {"config2", ABSENT, .absence = "no event of the cores uses config2"},
-    {"config3", ABSENT, .absence = "no event of the cores uses config3"},
-    {"percore", ABSENT,
-     .absence = "each thread of a core is counted by itself; --per-core shows them"},
-    {"branch_type", ABSENT, .absence = "Tallyvisor keeps no branch records; -g gives call chains"},
-    {"aux-output", ABSENT, .absence = "Tallyvisor does not use processor tracing"},
-    {"aux-sample-size", ABSENT, .absence = "Tallyvisor does not use processor tracing"},
-    {"overwrite", ABSENT, .absence = "a recording keeps every sample; end it to keep fewer"},
-    {"call-graph", ABSENT, .absence = "call chains are taken for all events or none, with -g"},
+    {"config2", ABSENT, .reason = "no event of the cores uses config2"},
+    {"config3", ABSENT, .reason = "no event of the cores uses config3"},
+    {"aux-output", ABSENT, .reason = "Tallyvisor does not use processor tracing"},
+    {"aux-sample-size", ABSENT, .reason = "Tallyvisor does not use processor tracing"},
+    {"percore", IGNORED,
+     .reason = "without percore: a core's threads are never added up by themselves"},
+    {"branch_type", IGNORED, .reason = "without branch_type: Tallyvisor keeps no branch records"},
+    {"overwrite", IGNORED, .reason = "without overwrite: a recording keeps every sample"},
+    {"call-graph", IGNORED, .reason = "without call-graph: -g takes call chains, for all events"},
     {"stack-size", .effect = NOTHING},
     {"max-stack", .effect = NOTHING},
     {"nr", .effect = NOTHING},
@@ -126,9 +127,8 @@ static bool take_known(struct terms *terms, const struct term *term, const char 
     } else if (term->effect == LABEL) {
         text_fail(&terms->label, "%s", value ?: "");
         return terms->label.length || tally_fail(TALLY_ERROR_INVALID, "name= needs a name");
-    } else if (term->effect == ABSENT &&
-               (!value || (strcmp(value, "0") != 0 && strcmp(value, "no") != 0))) {
-        terms->absence = term->absence;
+    } else if (term->reason && (!value || (strcmp(value, "0") != 0 && strcmp(value, "no") != 0))) {
+        *(term->effect == ABSENT ? &terms->absence : &terms->note) = term->reason;
     }
     return true;
 }

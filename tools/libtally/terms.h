@@ -10,7 +10,8 @@ struct terms {
     uint64_t mask, bits;        /* the selector's fields that terms set, and their values */
     uint64_t extra;             /* for the extra register, or 0 */
     uint64_t period, frequency; /* one at most is not 0 */
-    const char *absence;        /* why a term cannot be honoured, if one cannot */
+    const char *note;           /* what is counted, if a term is ignored */
+    const char *absence;        /* why it cannot be counted, if a term is to blame */
 };
 
 /* `text` ends before the closing slash. It sets the error, with the cause alone. */
