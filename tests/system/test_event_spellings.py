@@ -8,6 +8,7 @@ import guests
 import harness
 import sessions
 from guests import Counted
+from wire import tally
 
 pytestmark = pytest.mark.long
 
@@ -120,3 +121,41 @@ def test_without_a_pmu_the_clocks_still_count(machine):
         stat = live.count_run("known", "-x,", "-e", "task-clock:G,cycles:G,rc0:G,branches:G,user_time")
     assert [row[0] for row in stat.rows[1:]] == [UNSUPPORTED] * 4 and float(stat.rows[0][0]) > 0
     assert stat.run.errors.count(" is unavailable: ") == 4
+
+
+def test_python_refuses_an_unavailable_event_unless_asked_to_keep_it(live):
+    events = "cs,cpu/event=0xc0,name=work/,task-clock"
+    with tally.connect(live.port) as target:
+        with pytest.raises(tally.BadInput, match="event 'cs': it is unavailable"):
+            target.counter(events)
+        counter = target.counter(events, vm="known", keep_unavailable=True)
+        counter.start()
+        target.command("vm start known")
+        target.wait_for_vm("known", timeout=harness.BOOT_SECONDS)
+        guest = counter.read().guest
+        assert [(event.available, event.unit) for event in counter.events] == [
+            (False, None), (True, None), (True, "ns")]
+    assert guest["cs"].value is None and guest["work"].value == int(INSTRUCTIONS)
+    assert guest["task-clock"].value > 0
+
+
+def test_a_probe_takes_the_same_spellings_but_no_time(live):
+    refused = live.tally("probe", "--vm", "idle", "-e", "hardware:task-clock: { exit() }",
+                         status=harness.BAD_INPUT)
+    assert "it is a time" in refused.errors
+    run = live.watch("known", "probe", "-e", "hardware:r0xc0:pp:100000 { @seen = 1 + 0 * "
+                     'counter("cpu/event=0xc0,umask=0/k") }')
+    assert "@seen: 1" in run.output
+
+
+@pytest.mark.machines(harness.QEMU_AMD)
+def test_a_programs_times_leave_out_its_guests_boot(machine):
+    table = sessions.boot_and_stat(
+        machine, "-e", "duration_time,user_time,system_time,task-clock", "--append",
+        guests.SHORTEST_BOOT, "--", guests.FOLDER / "linux" / "countdown", 5_000_000, 0,
+        seconds=harness.LINUX_SECONDS)
+    duration, user, system = (sessions.number(table.cells(f"{name}_time")[0])
+                              for name in ("duration", "user", "system"))
+    assert duration == pytest.approx(1e9 * float(table.cells("seconds elapsed")[0]), abs=1000)
+    assert user > system > 0
+    assert (user + system) / 1e6 == pytest.approx(float(table.cells("task-clock")[0]), abs=0.02)
