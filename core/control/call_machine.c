@@ -134,3 +134,14 @@ DEFINE_OPERATION(reset)
     serial_say("all totals start again from 0");
     return true;
 }
+
+DEFINE_OPERATION(topology)
+{
+    for (unsigned i = 0; i < pcpu_count; i++) {
+        const struct cpu_topology *place = &pcpus[i]->place;
+
+        WIRE_ADD(&result->cores, &call->store, place, place->physical_core, place->second_cache,
+                 place->last_cache, place->die, place->package, pcpus[i]->node);
+    }
+    return true;
+}

@@ -93,6 +93,28 @@ static void intel_threads_share_a_core_and_a_package_its_cache(void **state)
     assert_place(66, 33, 1, false);
 }
 
+static void the_levels_give_the_die_and_the_package(void **state)
+{
+    static const uint32_t id = 0x6b;
+
+    (void)state;
+    make_cpu("GenuineIntel", 0x1f, 0x50657);
+    leaf_set(0xb, 0, (struct cpuid_regs){.eax = 1, .ebx = 2, .ecx = 0x100});
+    leaf_set(0xb, 1, (struct cpuid_regs){.eax = 6, .ebx = 48, .ecx = 0x201});
+    leaf_set(4, 0, (struct cpuid_regs){.eax = 3 | 2 << 5 | 7 << 14}); /* an L2 for eight IDs */
+    assert_int_equal(cpu_locate(id, &id, 1).second_cache, id >> 3);
+    assert_int_equal(cpu_locate(id, &id, 1).package, 1);
+    assert_int_equal(cpu_locate(id, &id, 1).die, 1);
+    leaf_set(0x1f, 0, (struct cpuid_regs){.eax = 1, .ebx = 2, .ecx = 0x100});
+    leaf_set(0x1f, 1, (struct cpuid_regs){.eax = 5, .ebx = 24, .ecx = 0x201});
+    leaf_set(0x1f, 2, (struct cpuid_regs){.eax = 6, .ebx = 48, .ecx = 0x502});
+    assert_int_equal(cpu_locate(id, &id, 1).package, 1);
+    assert_int_equal(cpu_locate(id, &id, 1).die, 3);
+    make_cpu("AuthenticAMD", 6, 0x100fa0);
+    leaf_set(0x80000008, 0, (struct cpuid_regs){.ecx = 0x4005});
+    assert_int_equal(cpu_locate(id, &id, 1).package, id >> 4);
+}
+
 static void amd_has_leaves_of_its_own(void **state)
 {
     (void)state;
@@ -145,6 +167,7 @@ int main(void)
         cmocka_unit_test(a_core_has_a_type_only_on_a_hybrid_part),
         cmocka_unit_test(a_leaf_beyond_the_last_is_zero),
         cmocka_unit_test(intel_threads_share_a_core_and_a_package_its_cache),
+        cmocka_unit_test(the_levels_give_the_die_and_the_package),
         cmocka_unit_test(amd_has_leaves_of_its_own),
         cmocka_unit_test(without_a_list_of_caches_the_package_shares_the_last),
         cmocka_unit_test(the_brand_loses_its_padding_and_control_characters),

@@ -11,7 +11,7 @@ from pathlib import Path
 USAGE = re.compile(r"^(?:Usage:| {6}) (tally .*)\n", re.MULTILINE)
 GROUP = re.compile(r"\n(.*):\n((?:  -.*\n)+)")
 # One space comes before an option's argument, and more before its text unless the two are long.
-OPTION = re.compile(r"  ((?:-\w, )?--\S+)(?: (\S*[A-Z]\S*))? +(.*)")
+OPTION = re.compile(r"  ((?:-\w, )?--[a-z-]+)(?: ?(\S*[A-Z]\S*))? +(.*)")
 CHOICES = re.compile(r"(?:[\w-]+(?: \(default\))?, )+[\w-]+ or [\w-]+")
 
 EXIT_STATUS = {

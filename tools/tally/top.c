@@ -120,7 +120,7 @@ static bool toggle_processes(struct top *top)
         return true;
     processes->per_process = !processes_are_wanted(processes);
     processes->per_thread = false;
-    processes->pids = NULL;
+    processes->pids = processes->tids = NULL;
     counter_set_close(&top->counters);
     top->counters = (struct counter_set){0};
     return start_counting(top);

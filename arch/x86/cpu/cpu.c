@@ -8,7 +8,9 @@
 
 #define FAMILY_EXTENDED  0xf
 #define LEVEL_TYPE_SMT   1
+#define LEVEL_TYPE_DIE   5
 #define MAX_CACHE_LEAVES 8
+#define MAX_LEVELS       8
 
 struct cpuid_regs cpu_leaf(uint32_t leaf, uint32_t subleaf)
 {
@@ -50,6 +52,28 @@ static unsigned id_bits(uint64_t count)
     return count > 1 ? 64 - (unsigned)__builtin_clzl(count - 1) : 0;
 }
 
+/* Each level says how far to shift an APIC ID for the next one's, and the last for the package's.
+ */
+static void find_package(uint32_t apic_id, struct cpu_topology *place)
+{
+    uint32_t leaf =
+        cpu_leaf(CPUID_LEAF_TOPOLOGY_V2, 0).ebx ? CPUID_LEAF_TOPOLOGY_V2 : CPUID_LEAF_TOPOLOGY;
+    uint32_t sizes = cpu_leaf(CPUID_LEAF_SIZES, 0).ecx; /* AMD's, for a CPU without levels */
+    unsigned bits = FIELD(sizes, 15, 12) ?: id_bits(FIELD(sizes, 7, 0) + 1);
+    bool has_dies = false;
+
+    for (uint32_t i = 0; i < MAX_LEVELS && FIELD(cpu_leaf(leaf, i).ecx, 15, 8); i++) {
+        if (FIELD(cpu_leaf(leaf, i).ecx, 15, 8) == LEVEL_TYPE_DIE) {
+            place->die = apic_id >> bits;
+            has_dies = true;
+        }
+        bits = FIELD(cpu_leaf(leaf, i).eax, 4, 0);
+    }
+    place->package = apic_id >> bits;
+    if (!has_dies)
+        place->die = place->package;
+}
+
 /* An APIC ID is made of fields, so those who share a core or a cache agree above some bit. */
 struct cpu_topology cpu_locate(uint32_t apic_id, const uint32_t *all_ids, unsigned count)
 {
@@ -57,21 +81,28 @@ struct cpu_topology cpu_locate(uint32_t apic_id, const uint32_t *all_ids, unsign
     bool amd = cpu_leaf(CPUID_LEAF_EXTENDED_FEATURES, 0).ecx & CPUID_80000001_ECX_TOPOEXT;
     uint32_t caches = amd ? CPUID_LEAF_AMD_CACHES : CPUID_LEAF_CACHES;
     unsigned thread_bits = 0, sharers = 0;
-    bool has_sibling = false;
+    struct cpu_topology place = {0};
 
     if (FIELD(level.ecx, 15, 8) == LEVEL_TYPE_SMT)
         thread_bits = FIELD(level.eax, 4, 0);
     else if (amd && cpu_identify().family >= FAMILY_ZEN)
         thread_bits = id_bits(FIELD(cpu_leaf(CPUID_LEAF_AMD_TOPOLOGY, 0).ebx, 15, 8) + 1);
     /* The leaf lists the caches, nearest first. Without a list, the package shares the last. */
-    for (uint32_t i = 0; i < MAX_CACHE_LEAVES && FIELD(cpu_leaf(caches, i).eax, 4, 0); i++)
+    place.physical_core = place.second_cache = apic_id >> thread_bits;
+    for (uint32_t i = 0; i < MAX_CACHE_LEAVES && FIELD(cpu_leaf(caches, i).eax, 4, 0); i++) {
         sharers = FIELD(cpu_leaf(caches, i).eax, 25, 14) + 1;
+        if (FIELD(cpu_leaf(caches, i).eax, 7, 5) == 2)
+            place.second_cache = apic_id >> id_bits(sharers);
+    }
     if (!sharers)
         sharers = FIELD(cpu_leaf(CPUID_LEAF_SIZES, 0).ecx, 7, 0) + 1;
     /* CPUID also counts the threads that the firmware has turned off. */
     for (unsigned i = 0; i < count; i++)
-        has_sibling |= all_ids[i] != apic_id && all_ids[i] >> thread_bits == apic_id >> thread_bits;
-    return (struct cpu_topology){apic_id >> thread_bits, apic_id >> id_bits(sharers), has_sibling};
+        place.has_sibling |=
+            all_ids[i] != apic_id && all_ids[i] >> thread_bits == apic_id >> thread_bits;
+    place.last_cache = apic_id >> id_bits(sharers);
+    find_package(apic_id, &place);
+    return place;
 }
 
 void cpu_brand(char brand[CPU_BRAND_BYTES])

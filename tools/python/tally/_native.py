@@ -305,6 +305,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "stream_read": (c_bool, c_void_p),
     "stream_close": (None, c_void_p),
     "stream_info": (POINTER(StreamInfo), c_void_p),
+    "read_topology": (c_bool, c_void_p, c_int, POINTER(c_uint)),
     "read_drops": (c_bool, c_void_p, TakeDrop, c_void_p),
     "working_set": (c_bool, c_void_p, c_char_p, POINTER(c_uint64), POINTER(c_uint64)),
 }

@@ -402,6 +402,15 @@ class Machine:
         check(self._call("working_set", encode(vm) or b"", page, touched))
         return WorkingSet(touched.value, page.value)
 
+    def topology(self) -> dict[str, list[int]]:
+        """For each level, such as "socket", a number for each core. Equal numbers share it."""
+        numbers = (_native.c_uint * self._call("info").contents.core_count)()
+        found = {}
+        for level, name in enumerate("physical_core second_cache last_cache die socket node".split()):
+            check(self._call("read_topology", level, numbers))
+            found[name] = list(numbers)
+        return found
+
     def drops(self) -> dict[tuple[str | None, str], int]:
         """What was dropped, by VM (None for the machine) and kind, such as ("web", "TX_FULL")."""
         found: list[tuple[int, bytes, int]] = []

@@ -83,6 +83,7 @@ GArray *option_names_list(const char *command, const struct option_group *groups
 
             option.value = !argument                          ? VALUE_NONE
                            : g_str_has_prefix(argument, "[=") ? VALUE_OPTIONAL
+                           : strchr(argument, ' ')            ? VALUE_TWO
                                                               : VALUE_NEEDED;
             option.group = group;
             option.index = i;

@@ -8,8 +8,9 @@
 
 enum option_value {
     VALUE_NONE,
-    VALUE_NEEDED,
     VALUE_OPTIONAL, /* only if it is in the same word */
+    VALUE_NEEDED,
+    VALUE_TWO,
 };
 
 /* One of a command's own options, or one of perf's. */

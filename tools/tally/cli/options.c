@@ -54,7 +54,7 @@ static void print_help(const char *usage, const GArray *known)
         spec = &group->specs[option->index];
         if (option->letter)
             text_add(&form, "-%c, ", option->letter);
-        text_add(&form, "--%s%s%s", option->name, option->value == VALUE_NEEDED ? " " : "",
+        text_add(&form, "--%s%s%s", option->name, option->value >= VALUE_NEEDED ? " " : "",
                  spec->argument ?: "");
         printf("  %-26s %s\n", form.chars, spec->help);
     }
@@ -166,7 +166,7 @@ static const char *find_value(struct parser *parser, struct option_match match, 
         return NULL;
     if (joined && (match.is_opposite || match.option->value == VALUE_NONE))
         usage_error(parser->command, "no value may follow", typed);
-    if (joined || match.is_opposite || match.option->value != VALUE_NEEDED)
+    if (joined || match.is_opposite || match.option->value < VALUE_NEEDED)
         return joined;
     if (!*parser->next)
         usage_error(parser->command, "a value must follow", typed);
@@ -187,6 +187,8 @@ static void read_name(struct parser *parser, const char *word)
     if (!match.option)
         usage_error(parser->command, "unknown option", word);
     gather(parser, match, find_value(parser, match, equals ? equals + 1 : NULL, typed), typed);
+    if (match.option->value == VALUE_TWO && !match.is_opposite)
+        gather(parser, match, *parser->next ? *parser->next++ : NULL, typed);
 }
 
 static void read_letters(struct parser *parser, const char *word)
@@ -253,10 +255,11 @@ static const struct known_option *asks_for_help(const struct parser *parser)
 static struct operands read_words(struct parser *parser)
 {
     const struct option_habits *habits = parser->habits;
+    char **first = parser->next;
     struct operands operands = {0};
 
     while (*parser->next && !operands.program && !asks_for_help(parser)) {
-        const char *word = habits->respell ? habits->respell(parser->next) : *parser->next;
+        const char *word = habits->respell ? habits->respell(first, parser->next) : *parser->next;
 
         parser->next++;
         if (strcmp(word, "--") == 0) {

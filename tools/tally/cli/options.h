@@ -12,8 +12,13 @@
 #define MAY_BE_REPEATED "may be repeated"
 
 struct option_spec {
-    const char *name;     /* "event", or "e,event" if it has a letter too */
-    const char *argument; /* its name in the help, as "[=N]" if it is optional; NULL for none */
+    const char *name; /* "event", or "e,event" if it has a letter too */
+    /*
+     * Its name in the help, as "[=N]" if it is optional, or NULL if the option takes none. With two
+     * names it takes two words. `take` then gets each in turn, or NULL for a second that is
+     * missing.
+     */
+    const char *argument;
     const char *help;
 };
 
@@ -49,8 +54,8 @@ struct operands options_split(int argc, char **argv, const char *usage,
 
 /* Either may be NULL. */
 struct option_habits {
-    bool (*begins_program)(const char *operand); /* though no "--" came before it */
-    const char *(*respell)(char **word); /* what it stands for; those after it may be read */
+    bool (*begins_program)(const char *operand);       /* though no "--" came before it */
+    const char *(*respell)(char **first, char **word); /* what that word stands for */
 };
 
 struct operands options_split_by_habits(char **argv, const char *usage,

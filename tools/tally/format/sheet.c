@@ -139,12 +139,15 @@ double coverage_percent(double coverage)
     return coverage < 1 ? MIN(100 * coverage, 99.99) : 100;
 }
 
-static void figure_add(struct figure *figure, const struct tally_count *count, bool raw)
+static void figure_add(struct figure *figure, const struct tally_count *count,
+                       const struct sheet *sheet)
 {
     figure->counted += count->counted;
     figure->enabled += count->enabled;
-    if (count->counted || !count->enabled)
-        series_add(&figure->series, raw ? count->raw : count->value);
+    if ((count->counted || !count->enabled) && !sheet->is_off)
+        series_add(&figure->series, sheet->raw        ? count->raw
+                                    : sheet->unscaled ? count->count
+                                                      : count->value);
 }
 
 static void add_event(struct sheet *sheet, const struct tally_reading *reading, unsigned event)
@@ -168,12 +171,13 @@ static void add_event(struct sheet *sheet, const struct tally_reading *reading, 
         sides[TALLY_GUEST] = reading->cores[0].self[event]; /* it is the same for every scope */
     for (enum tally_side side = 0; side < TALLY_SIDE_COUNT; side++)
         if (event_has_side(&sheet->events->list[event], side))
-            figure_add(&sheet->figures[event][side], &sides[side], sheet->raw);
+            figure_add(&sheet->figures[event][side], &sides[side], sheet);
     for (unsigned reason = 0; reason < TALLY_EXIT_COUNT; reason++)
-        figure_add(&sheet->reasons[reason].events[event], &reasons[reason], sheet->raw);
+        figure_add(&sheet->reasons[reason].events[event], &reasons[reason], sheet);
     sides[TALLY_GUEST].value += sides[TALLY_HOST].value;
+    sides[TALLY_GUEST].count += sides[TALLY_HOST].count;
     sides[TALLY_GUEST].raw += sides[TALLY_HOST].raw;
-    figure_add(&sheet->both_sides[event], &sides[TALLY_GUEST], sheet->raw);
+    figure_add(&sheet->both_sides[event], &sides[TALLY_GUEST], sheet);
 }
 
 static void add_reason(struct sheet_reason *sum, const struct tally_reason *reason)
@@ -300,7 +304,8 @@ struct ratio sheet_ratio(const struct sheet *sheet, unsigned event, enum tally_s
     const struct series *series = &sheet->figures[event][side].series;
 
     /* Unscaled counts may cover different times. */
-    for (size_t i = 0; series->runs && !sheet->raw && i < ARRAY_SIZE(relations); i++) {
+    for (size_t i = 0; series->runs && !sheet->raw && !sheet->unscaled && i < ARRAY_SIZE(relations);
+         i++) {
         long double below =
             find_mean(sheet, relations[i].below,
                       selector_of(above) & (TALLY_SELECT_USER | TALLY_SELECT_KERNEL), side);

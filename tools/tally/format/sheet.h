@@ -36,6 +36,9 @@ struct sheet {
     const struct tally_events *events;
     bool raw; /* neither scaled nor corrected */
 
+    bool unscaled;
+    bool is_off; /* the counters were not on during the next reading, so it has no counts */
+
     unsigned runs;
     struct figure figures[TALLY_MAX_SET_EVENTS][TALLY_SIDE_COUNT];
     struct figure both_sides[TALLY_MAX_SET_EVENTS]; /* GUEST and HOST */

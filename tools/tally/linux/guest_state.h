@@ -15,6 +15,9 @@
 #define TASK_KEY_EARLY_BOOT 0
 #define TASK_KEY_IDLE       1
 
+/* Any other key ends in its task's TID. See key_of() in scripts/current.bt. */
+#define TASK_KEY_ID(key) ((key)&BITS(21, 0))
+
 /* What a sample is to carry beside its task, its process's mappings and the kernel's modules. */
 struct sample_wishes {
     bool stacks;

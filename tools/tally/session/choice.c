@@ -10,9 +10,9 @@ enum choice_option {
 };
 
 static const struct option_spec specs[] = {
-    [VM] = {"vm", "NAME", "one VM, wherever it runs, until it stops"},
+    [VM] = {"vm", "NAME", "only this VM, wherever it runs, until it stops"},
     [CORES] = {"C,cpu", "CORES", "all that runs on these cores, such as 0,2-3"},
-    [ALL_CORES] = {"a,all-cpus", NULL, "the same for every core"},
+    [ALL_CORES] = {"a,all-cpus", NULL, "all that runs on every core"},
     [REGIONS] = {"regions", NULL, "only between the guest's own markers (tally/guest.h)"},
 };
 
@@ -48,6 +48,13 @@ static bool take_option(void *settings, unsigned index, const char *value, struc
 struct option_group choice_options(struct choice *choice)
 {
     return (struct option_group){"What to measure", specs, ARRAY_SIZE(specs), take_option, choice};
+}
+
+bool choice_take_level(unsigned *flags, bool is_user, struct text *cause)
+{
+    *flags |= is_user ? TALLY_SET_ALL_USER : TALLY_SET_ALL_KERNEL;
+    return !(*flags & (is_user ? TALLY_SET_ALL_KERNEL : TALLY_SET_ALL_USER)) ||
+           text_fail(cause, "give either --all-user or --all-kernel");
 }
 
 bool choice_resolve(struct choice *choice, const struct tally *tally)

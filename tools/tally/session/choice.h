@@ -19,6 +19,9 @@ struct choice {
 
 struct option_group choice_options(struct choice *choice);
 
+/* For --all-user and --all-kernel. `flags` are those of a set or a sampler. */
+MUST_CHECK bool choice_take_level(unsigned *flags, bool is_user, struct text *cause);
+
 /* Finds the VM and the cores on the machine. */
 MUST_CHECK bool choice_resolve(struct choice *choice, const struct tally *tally);
 

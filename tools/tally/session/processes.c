@@ -19,13 +19,18 @@ enum process_option {
     PER_PROCESS,
     PER_THREAD,
     PID,
+    TID,
+    NO_INHERIT,
     SYMBOLS
 };
 
 static const struct option_spec specs[] = {
     [PER_PROCESS] = {"per-process", NULL, "list each of the guest's processes"},
-    [PER_THREAD] = {"per-thread", NULL, "list each of its threads"},
+    [PER_THREAD] = {"per-thread", NULL, "list each of the guest's threads"},
     [PID] = {"p,pid", "PID|NAME", "only these processes and their children, such as 12,nginx"},
+    [TID] = {"t,tid", "TID|NAME", "only these threads"},
+    [NO_INHERIT] = {"i,no-inherit", NULL,
+                    "leave out the children of -p's processes, or of PROGRAM"},
     [SYMBOLS] = {"symbols", "FILE",
                  "the guest's kernel, if it cannot be found or fetched; " MAY_BE_REPEATED},
 };
@@ -38,10 +43,12 @@ static bool take_option(void *settings, unsigned index, const char *value, struc
     processes->per_thread |= index == PER_THREAD;
     if (index == SYMBOLS)
         kernels_offer(&processes->kernels, value);
-    if (index == PID)
-        options_extend_list(&processes->pids, value);
-    return index != PID || value[strspn(value, ", ")] ||
-           text_fail(cause, "expected a PID or a name");
+    processes->skips_children |= index == NO_INHERIT;
+    if (index != PID && index != TID)
+        return true;
+    options_extend_list(index == PID ? &processes->pids : &processes->tids, value);
+    return value[strspn(value, ", ")] ||
+           text_fail(cause, "expected a %s or a name", index == PID ? "PID" : "TID");
 }
 
 struct option_group processes_options(struct processes *processes)
@@ -93,10 +100,13 @@ bool processes_attach(struct processes *processes, struct counter_set *counters)
             return false;
         knows_any |= processes->scripts[vm] != NULL;
     }
-    for (unsigned vm = 0; processes->pids && !knows_any && vm < MAX_VMS; vm++)
+    for (unsigned vm = 0; processes_are_chosen(processes) && !knows_any && vm < MAX_VMS; vm++)
         if (processes->notes[vm].length)
             return session_check(session,
-                                 tally_fail(TALLY_ERROR_UNSUPPORTED, "-p needs processes, but %s",
+                                 tally_fail(TALLY_ERROR_UNSUPPORTED, "-%c needs processes, but %s",
+                                            processes->pids   ? 'p'
+                                            : processes->tids ? 't'
+                                                              : 'i',
                                             processes->notes[vm].chars));
     return true;
 }
@@ -238,27 +248,37 @@ bool processes_fetch(struct processes *processes)
 }
 
 /* Linux keeps only the start of a long name. */
-static bool is_named(char **words, const uint64_t *task)
+static bool is_named(const char *list, const struct name *name, unsigned id_word)
 {
-    g_autofree char *pid = g_strdup_printf("%lu", task[TALLY_TASK_PID]);
+    g_auto(GStrv) words = g_strsplit(list ?: "", ",", -1);
+    g_autofree char *id = g_strdup_printf("%lu", name->task[id_word]);
+    const char *comm = (const char *)&name->task[TALLY_TASK_COMM];
 
-    for (; *words; words++)
-        if (**words && (strcmp(*words, pid) == 0 ||
-                        strncmp(*words, (const char *)&task[TALLY_TASK_COMM], COMM_BYTES - 1) == 0))
+    for (char **word = words; *word; word++)
+        if (*g_strstrip(*word) &&
+            (strcmp(*word, id) == 0 || strncmp(*word, comm, COMM_BYTES - 1) == 0))
             return true;
     return false;
 }
 
-static bool is_chosen(const struct processes *processes, char **words,
-                      const struct task_counts *task)
+static bool is_chosen(const struct processes *processes, const struct task_counts *task)
 {
     const struct name *name = find_name(processes, task->row.vm, task->process, true);
 
     if (!processes->scripts[task->row.vm] || task->key <= TASK_KEY_IDLE ||
         task->key == TALLY_TASK_OTHERS)
         return false;
-    for (unsigned i = 0; name && name->key > TASK_KEY_IDLE && i < MAX_GENERATIONS; i++) {
-        if (is_named(words, name->task))
+    if (is_named(processes->tids, find_name(processes, task->row.vm, task->key, false),
+                 TALLY_TASK_TID))
+        return true;
+    /* A PROGRAM is the only child of its guest's init. */
+    if (processes->chooses_program)
+        return name->task[TALLY_TASK_PARENT] > TASK_KEY_IDLE &&
+               TASK_KEY_ID(name->task[TALLY_TASK_PARENT]) == 1;
+    for (unsigned i = 0;
+         name && name->key > TASK_KEY_IDLE && i < (processes->skips_children ? 1 : MAX_GENERATIONS);
+         i++) {
+        if (is_named(processes->pids, name, TALLY_TASK_PID))
             return true;
         name = find_name(processes, task->row.vm, name->task[TALLY_TASK_PARENT], true);
     }
@@ -289,16 +309,13 @@ static void give_name(const struct processes *processes, struct task_counts *tas
 
 GPtrArray *processes_read(struct processes *processes)
 {
-    g_auto(GStrv) words = g_strsplit(processes->pids ?: "", ",", -1);
     GPtrArray *tasks = processes->unread;
 
     if (!processes_fetch(processes))
         return NULL;
     processes->unread = g_ptr_array_new_with_free_func(g_free);
-    for (char **word = words; *word; word++)
-        g_strstrip(*word);
     for (unsigned i = tasks->len; i--;) {
-        if (!processes->pids || is_chosen(processes, words, tasks->pdata[i]))
+        if (!processes_are_chosen(processes) || is_chosen(processes, tasks->pdata[i]))
             give_name(processes, tasks->pdata[i]);
         else
             g_ptr_array_remove_index_fast(tasks, i);
@@ -308,7 +325,7 @@ GPtrArray *processes_read(struct processes *processes)
     return tasks;
 }
 
-void processes_add_up(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count)
+static void add_copies(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count)
 {
     for (unsigned i = 0; i < tasks->len; i++) {
         struct task_counts *copy = task_counts_create(event_count);
@@ -319,6 +336,17 @@ void processes_add_up(GPtrArray *sums, const GPtrArray *tasks, unsigned event_co
         copy->row.host = copy->counts + event_count;
         g_ptr_array_add(sums, copy);
     }
+}
+
+void processes_keep(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count)
+{
+    add_copies(sums, tasks, event_count);
+    merge(sums, by_task_and_vcpu, event_count);
+}
+
+void processes_add_up(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count)
+{
+    add_copies(sums, tasks, event_count);
     merge(sums, by_name, event_count);
     g_ptr_array_sort(sums, by_size);
 }
@@ -352,6 +380,9 @@ char **processes_notes(const struct processes *processes)
     for (unsigned vm = 0; vm < MAX_VMS; vm++)
         if (processes->notes[vm].length)
             g_ptr_array_add(notes, g_strdup_printf("%s.", processes->notes[vm].chars));
+    if (processes->tids && !processes->has_matched)
+        g_ptr_array_add(
+            notes, g_strdup("No thread that -t names has run; --per-thread lists those that do."));
     if (processes->pids && !processes->has_matched)
         g_ptr_array_add(
             notes,

@@ -21,7 +21,9 @@ struct task_counts {
 /* Start with a zeroed one. */
 struct processes {
     bool per_process, per_thread;
-    char *pids; /* every -p, joined; or NULL */
+    char *pids, *tids; /* every -p and every -t, joined; or NULL */
+    bool skips_children;
+    bool chooses_program; /* the PROGRAM's own process. Set it after the options */
     struct kernels kernels;
 
     struct counter_set *counters;
@@ -39,9 +41,14 @@ static inline bool processes_are_listed(const struct processes *processes)
     return processes->per_process || processes->per_thread;
 }
 
+static inline bool processes_are_chosen(const struct processes *processes)
+{
+    return processes->pids || processes->tids || processes->chooses_program;
+}
+
 static inline bool processes_are_wanted(const struct processes *processes)
 {
-    return processes_are_listed(processes) || processes->pids;
+    return processes_are_listed(processes) || processes_are_chosen(processes);
 }
 
 /* Before the set's first start. */
@@ -58,6 +65,9 @@ GPtrArray *processes_read(struct processes *processes);
 
 /* Adds to `sums` by VM, PID, TID and name, and puts the largest count of the first event first. */
 void processes_add_up(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count);
+
+/* The same, but each task keeps a row for each vCPU. */
+void processes_keep(GPtrArray *sums, const GPtrArray *tasks, unsigned event_count);
 
 /* A zeroed one, for g_free(). */
 struct task_counts *task_counts_create(unsigned event_count);

@@ -56,28 +56,23 @@ static bool make_programs(struct stat_job *job, struct text *cause)
     return true;
 }
 
-/* getopt_long() gives an option one word, so this takes the next one away from it. */
 static bool take_commands(void *settings, unsigned index, const char *value, struct text *cause)
 {
     struct stat_job *job = settings;
-    struct stat_comparing *comparing = &job->comparing;
-    const char *second = comparing->argv[optind];
+    const char **commands = job->comparing.commands;
 
     (void)index;
-    if (comparing->commands[0])
+    if (commands[1])
         return text_fail(cause, "it may be given only once");
-    if (*value == '-' || !second || *second == '-')
+    if (!value || *value == '-')
         return text_fail(cause, "two commands must follow at once, each in quotation marks, as in "
                                 "--compare './old -n 9' './new -n 9'");
-    optind++;
-    comparing->commands[0] = value;
-    comparing->commands[1] = second;
-    return make_programs(job, cause);
+    commands[commands[0] != NULL] = value;
+    return !commands[1] || make_programs(job, cause);
 }
 
-struct option_group stat_compare_options(struct stat_job *job, char **argv)
+struct option_group stat_compare_options(struct stat_job *job)
 {
-    job->comparing.argv = argv;
     job->session.target.guest.warmups = NOT_GIVEN;
     return (struct option_group){"Two commands", specs, ARRAY_SIZE(specs), take_commands, job};
 }
@@ -179,7 +174,8 @@ void stat_compare_end(struct stat_job *job)
     if (is_sound) {
         int status;
 
-        results_replace(job->out);
+        if (!job->options.appends)
+            results_replace(job->out);
         status = compare(sides, &comparing->options, job->out);
         session->status = session->status ?: status;
         results_flush(session, job->out);

@@ -37,9 +37,13 @@ static void put_keys(const struct stat_job *job, const struct section *section, 
 
     if (options->interval_ms)
         put_field(job, "%.9f", stat_seconds(job, job->to_tsc));
+    if (job->summary.is_shown && !options->bare_summary)
+        put_field(job, "summary");
     if (processes_are_listed(&job->processes) || job->section_count > 1 || options->per_core ||
-        options->per_vm)
+        options->per_vm || options->level)
         put_field(job, "%s", section->label.chars);
+    if (options->level)
+        put_field(job, "%u", section->group ? section->group->count : 0);
     if (options->per_reason)
         put_field(job, "%s", reason ?: "all");
 }

@@ -44,6 +44,11 @@ static void add_keys(json_t *row, const struct stat_job *job, const struct place
     json_object_set_new(row, "vm", string(vcpu ? job->session.info->vms[vcpu->vm].name : NULL));
     json_object_set_new(row, "vcpu", number(vcpu, vcpu ? vcpu->vcpu : 0));
     json_object_set_new(row, "core", number(true, place->core));
+    if (stat_group_of(job, place->core))
+        json_object_set_new(row, job->options.level->key,
+                            number(true, stat_group_of(job, place->core)->number));
+    if (job->options.summary)
+        json_object_set_new(row, "summary", json_boolean(job->summary.is_shown));
     if (place->task) {
         g_autofree char *comm = g_utf8_make_valid(place->task->comm, -1);
 
@@ -63,10 +68,12 @@ static void add_count(json_t *row, const struct stat_job *job, unsigned index,
                       const struct tally_count *count)
 {
     const struct tally_event *event = &job->counters.info->events->list[index];
-    bool known = event_is_available(event) && (count->counted || !count->enabled);
+    bool known =
+        event_is_available(event) && (count->counted || !count->enabled) && job->counting.was_on;
+    uint64_t value = job->options.unscaled ? count->count : count->value;
 
     json_object_set_new(row, "event", string(event->name));
-    json_object_set_new(row, "value", number(known, job->options.raw ? count->raw : count->value));
+    json_object_set_new(row, "value", number(known, job->options.raw ? count->raw : value));
     if (event->source != TALLY_FROM_COUNTER)
         json_object_set_new(row, "unit", string("ns"));
     json_object_set_new(row, "coverage", json_real(known ? count->coverage : 0));

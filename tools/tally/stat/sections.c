@@ -20,7 +20,10 @@ static void name_section(const struct stat_job *job, struct section *section)
         return;
     text_add(title, "%s", has_vm ? " on " : "");
     text_add(label, "%s", has_vm ? "/" : "");
-    if (scope->core != SCOPE_ANY) {
+    if (section->group) {
+        text_add(title, "%s", section->group->title.chars);
+        text_add(label, "%s", section->group->label.chars);
+    } else if (scope->core != SCOPE_ANY) {
         text_add(title, "core %d", scope->core);
         text_add(label, "CPU%d", scope->core);
     } else if (list) {
@@ -43,7 +46,7 @@ static bool has_vcpus(const struct tally_info *info, const struct scope *scope)
 }
 
 /* While there is no room for sections, it only counts them. */
-static void add_section(struct stat_job *job, struct scope scope)
+static void add_section(struct stat_job *job, struct scope scope, const struct core_group *group)
 {
     struct section *section;
 
@@ -57,16 +60,23 @@ static void add_section(struct stat_job *job, struct scope scope)
     section->sheet.scope = scope;
     section->sheet.events = job->counters.info->events;
     section->sheet.raw = job->options.raw;
+    section->sheet.unscaled = job->options.unscaled;
+    section->group = group;
     name_section(job, section);
 }
 
 static void add_by_core(struct stat_job *job, int vm, const bool *cores)
 {
-    if (!job->options.per_core)
-        add_section(job, (struct scope){vm, SCOPE_ANY, cores});
+    for (unsigned i = 0; job->groups && i < job->groups->len; i++) {
+        const struct core_group *group = &g_array_index(job->groups, struct core_group, i);
+
+        add_section(job, (struct scope){vm, SCOPE_ANY, group->cores}, group);
+    }
+    if (!job->options.per_core && !job->groups)
+        add_section(job, (struct scope){vm, SCOPE_ANY, cores}, NULL);
     for (int core = 0; job->options.per_core && core < (int)job->session.info->core_count; core++)
         if (!cores || cores[core])
-            add_section(job, (struct scope){vm, core, cores});
+            add_section(job, (struct scope){vm, core, cores}, NULL);
 }
 
 static void add_all(struct stat_job *job)
@@ -81,7 +91,7 @@ static void add_all(struct stat_job *job)
     if (choice->vm_name && !cores)
         return;
     if (job->options.per_vm ||
-        (!cores && count_vms(job->session.info) == 1 && !job->options.per_core))
+        (!cores && count_vms(job->session.info) == 1 && !job->options.per_core && !job->groups))
         for (int vm = 0; vm < vm_count; vm++)
             add_by_core(job, vm, cores);
     else

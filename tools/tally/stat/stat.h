@@ -7,26 +7,51 @@
 #include "compare/compare.h"
 #include "format/cell.h"
 #include "format/sheet.h"
+#include "session/control.h"
 #include "session/processes.h"
 #include "session/working_set.h"
+#include "tally/topology.h"
 
 struct stat_options {
     char *events; /* every -e, joined; NULL for the default ones */
     const char *separator, *path;
     unsigned interval_ms, interval_count, runs; /* each 0 if it was not given */
     bool json, gated, raw, per_core, per_vm, per_reason;
+
+    unsigned detail;    /* how often -d was given */
+    unsigned set_flags; /* of --all-user and --all-kernel */
+    bool counts_nothing, groups_events, unscaled;
+    bool repeats_for_ever, syncs; /* with the first, `runs` is 1 */
+    const char *pre, *post;
+    enum tally_core_type core_type;
+    const struct stat_level *level; /* by which cores are added up, or NULL */
+    bool summary, bare_summary, clears_screen, lists_runs, appends;
+    FILE *log; /* of --log-fd, or NULL */
+};
+
+struct stat_level {
+    enum tally_level level;
+    const char *title, *key; /* for a table and for JSON */
+    const char *label;       /* what -x shows before the number */
+};
+
+/* The chosen cores that share one thing of the options' level. */
+struct core_group {
+    struct text title, label;
+    unsigned number, count;
+    bool cores[MAX_CORES];
 };
 
 /* One table, or one block of -x's rows. */
 struct section {
     struct text title, label; /* such as "vm web on core 1" and "web/CPU1" */
     bool has_self;
+    const struct core_group *group; /* or NULL */
     struct sheet sheet;
 };
 
 /* For --compare. */
 struct stat_comparing {
-    char **argv;
     const char *commands[2]; /* NULL without it */
     struct compare_options options;
     FILE *out; /* the job's own, while that goes to `rows` */
@@ -46,11 +71,26 @@ struct stat_job {
     unsigned run;              /* from 1 */
     unsigned taken;            /* runs or intervals */
     uint64_t from_tsc, to_tsc; /* of the interval being shown, since counting began */
+    bool was_stopped;          /* by --control */
     bool has_activity;         /* some vCPU was counted */
     struct stat_caveats {
-        bool has_bounds, wide_ticks, wide[TALLY_MAX_SET_EVENTS];
+        bool was_ever_on, has_bounds, wide_ticks, wide[TALLY_MAX_SET_EVENTS];
         unsigned notes; /* as in tally_correction */
     } caveats;          /* of any table so far */
+    struct control control;
+    struct stat_switch {
+        bool is_on, was_on;  /* the second since the last reading */
+        bool awaits_program; /* whose start begins the delay */
+        uint64_t on_at;      /* by clock_ms(), or NEVER */
+        uint64_t began_tsc;
+    } counting;
+    struct stat_summary {
+        struct tally_reading *start;
+        GPtrArray *tasks; /* of struct task_counts, or NULL */
+        bool was_on, is_shown;
+    } summary;
+    GArray *run_seconds; /* of double, for --table */
+    GArray *groups;      /* of struct core_group, or NULL */
     unsigned section_count;
     struct section *sections;
 };
@@ -116,6 +156,42 @@ static inline double stat_seconds(const struct stat_job *job, uint64_t ticks)
 /* options.c. Exits after --help, and with a message on bad usage. */
 void stat_parse(struct stat_job *job, int argc, char **argv);
 
+/* events.c. Makes the list of events that -d, -n and --group ask for. It exits on bad usage. */
+void stat_choose_events(struct stat_options *options);
+
+/* cores.c. The second carries out --cputype and the options of the first, once a session is open.
+ */
+struct option_group stat_core_options(struct stat_options *options);
+MUST_CHECK bool stat_group_cores(struct stat_job *job);
+const struct core_group *stat_group_of(const struct stat_job *job, unsigned core); /* or NULL */
+
+/*
+ * switch.c turns the counters on and off, as --delay and --control say. The first comes before a
+ * run's start, and the second after it. The third is session_wait(), and takes a `stop` for the
+ * run's end.
+ */
+MUST_CHECK bool stat_switch_prepare(struct stat_job *job);
+void stat_switch_begin(struct stat_job *job);
+enum session_wake stat_switch_wait(struct stat_job *job, uint64_t until);
+MUST_CHECK bool stat_switch(struct stat_job *job, bool on);
+
+/* While the counters are off: --summary leaves out all that came before. */
+MUST_CHECK bool stat_restart_summary(struct stat_job *job);
+
+static inline unsigned stat_read_flags(const struct stat_job *job)
+{
+    return job->options.per_reason ? TALLY_READ_EXIT_TIMES : 0;
+}
+
+static inline bool stat_is_switched(const struct stat_job *job)
+{
+    return control_is_delayed(&job->control) || job->control.commands >= 0 || job->control.was_used;
+}
+
+/* runs.c, for --table. The first follows each whole run. */
+void stat_note_run(struct stat_job *job);
+void stat_print_runs(const struct stat_job *job);
+
 /* sections.c. Replaces the sections by empty ones. */
 void stat_make_sections(struct stat_job *job);
 
@@ -145,7 +221,7 @@ static inline bool stat_compares(const struct stat_job *job)
  * compare.c. In their order: before and after the options are parsed, once the counters are open,
  * after each run, and in place of the printing. All but the last do nothing without --compare.
  */
-struct option_group stat_compare_options(struct stat_job *job, char **argv);
+struct option_group stat_compare_options(struct stat_job *job);
 void stat_compare_settle(struct stat_job *job);
 MUST_CHECK bool stat_compare_begin(struct stat_job *job);
 bool stat_compare_goes_on(struct stat_job *job);

@@ -147,7 +147,8 @@ static void print_activity(struct table *table)
     print_single(table, "emulated instructions", &sheet->emulated, put_series);
     if (!session_uses_regions(&table->job->session))
         print_single(table, "seconds elapsed", &sheet->elapsed_tsc, put_seconds);
-    else if (table->job->session.program.elapsed_tsc.runs && !table->job->options.interval_ms)
+    else if (table->job->session.program.elapsed_tsc.runs && !table->job->options.interval_ms &&
+             !stat_is_switched(table->job))
         print_single(table, "seconds elapsed", &table->job->session.program.elapsed_tsc,
                      put_seconds);
 }
@@ -254,11 +255,13 @@ static void print_heading(struct table *table, const struct section *section)
 
     fprintf(table->out, "\n%s for %s", job->options.raw ? "Raw counts" : "Counts",
             section->title.chars);
-    if (job->processes.pids)
+    if (processes_are_chosen(&job->processes))
         fputs(", in the chosen processes", table->out);
     if (session_uses_regions(&job->session))
         fputs(job->session.choice.regions ? ", in its regions" : ", while the program ran",
               table->out);
+    if (job->summary.is_shown)
+        fputs(", in all intervals", table->out);
     if (table->sheet->runs > 1)
         fprintf(table->out, " (mean of %u runs)", table->sheet->runs);
     if (job->options.interval_ms)

@@ -28,7 +28,7 @@ void stat_take_tasks(struct stat_job *job, const struct tally_reading *reading,
     if (job->options.json)
         stat_print_json_of_tasks(job, reading, shown);
     for (unsigned i = 0; i < job->section_count; i++) {
-        if (job->processes.pids)
+        if (processes_are_chosen(&job->processes))
             sheet_add_rows(&job->sections[i].sheet, reading, rows, tasks->len);
         else
             sheet_add(&job->sections[i].sheet, reading);
@@ -44,6 +44,7 @@ static void divide(struct task_counts *task, unsigned event_count, unsigned runs
     task->row.guest_tsc /= runs;
     for (unsigned i = 0; i < 2 * event_count; i++) {
         task->counts[i].value /= runs;
+        task->counts[i].count /= runs;
         task->counts[i].counted /= runs;
         task->counts[i].enabled /= runs;
     }
@@ -64,6 +65,7 @@ static void print_csv(const struct stat_job *job, const struct task_counts *task
         text_add(&section.label, "-%u", task->tid);
     section.sheet.scope = (struct scope){SCOPE_ANY, SCOPE_ANY, NULL};
     section.sheet.events = job->counters.info->events;
+    section.sheet.unscaled = job->options.unscaled;
     sheet_add_rows(&section.sheet, NULL, &task->row, 1);
     stat_print_csv(job, &section);
 }
@@ -97,7 +99,9 @@ static void print_row(const struct stat_job *job, const struct task_counts *task
         bool is_known = event_is_available(event) && (count->counted || !count->enabled);
 
         fprintf(job->out, " %*s", width_of(event),
-                is_known ? stat_cell(event, count->value).chars : stat_absence(event));
+                is_known
+                    ? stat_cell(event, job->options.unscaled ? count->count : count->value).chars
+                    : stat_absence(event));
     }
     fprintf(job->out, " %11.6f %10s", stat_seconds(job, task->row.guest_tsc),
             cell_count(true, task->row.exits).chars);

@@ -9,7 +9,7 @@
 
 #define MAX_OVERRIDES  32
 #define MAX_WORDS      256
-#define MAX_OWN_GROUPS 12
+#define MAX_OWN_GROUPS 16
 
 /* How long the hypervisor gets for its final reports once it has been told to stop. */
 #define TARGET_STOP_SECONDS 30
@@ -26,7 +26,7 @@ struct word_list {
 
 /* Start with a zeroed one. */
 struct target {
-    const char *(*respell)(char **word); /* for target_parse(), as in option_habits */
+    const char *(*respell)(char **first, char **word); /* for target_parse(), as in option_habits */
 
     const char *port; /* NULL if the machine is to be booted */
     const char *listen, *key;

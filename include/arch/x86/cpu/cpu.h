@@ -42,6 +42,7 @@ struct cpu_model {
 struct cpu_topology {
     uint32_t physical_core, last_cache;
     bool has_sibling; /* simultaneous multithreading is on */
+    uint32_t second_cache, die, package;
 };
 
 /*

@@ -14,6 +14,7 @@
 #define CPUID_LEAF_STRUCTURED        0x7U
 #define CPUID_LEAF_PMU               0xaU
 #define CPUID_LEAF_TOPOLOGY          0xbU
+#define CPUID_LEAF_TOPOLOGY_V2       0x1fU
 #define CPUID_LEAF_XSAVE             0xdU
 #define CPUID_LEAF_TSC               0x15U
 #define CPUID_LEAF_HYBRID            0x1aU
