@@ -15,7 +15,7 @@ TOOL_CFLAGS = $(COMMON_CFLAGS) $(TOOL_INCLUDES) -D_GNU_SOURCE -DTALLY_VERSION='"
 FORTIFY := -U_FORTIFY_SOURCE \
 	$(if $(findstring _FORTIFY_SOURCE,$(CPPFLAGS) $(CFLAGS)),,-D_FORTIFY_SOURCE=2)
 LIBTALLY_LIBS := -larchive -lelf -lfdisk -ljansson -lm -lpfm -lsodium -pthread
-TALLY_LIBS := -larchive -lbpf -ldw -lelf -lglib-2.0 -lgsl -lgslcblas -ljansson -lncurses -lm -liberty
+TALLY_LIBS := -larchive -lbpf -ldw -lelf -lglib-2.0 -lgsl -lgslcblas -ljansson -lncurses -lm -liberty -lzstd
 HEADERS += $(wildcard tools/libtally/*.h tools/tally/*.h tools/tally/*/*.h tools/tally/*/*/*.bt)
 # tally has its own copy of the freestanding helpers, since the library does not export them.
 TALLY_SOURCES := $(wildcard tools/tally/*.c tools/tally/*/*.c) core/lib/config_syntax.c \

@@ -8,7 +8,7 @@
  * tools/tally/format/histogram.c tools/tally/format/sheet.c tools/tally/format/summary.c
  * tools/tally/format/cell.c tools/tally/format/bound.c tools/libtally/reading.c
  * tools/libtally/report.c tools/libtally/errors.c core/lib/utf8.c -lglib-2.0 -ljansson -liberty
- * -lm */
+ * -lm -lzstd */
 /*
  * `tally report` refuses a file with a cause, or makes data of it that can be written as JSON, and
  * as text that a terminal shows as it is.

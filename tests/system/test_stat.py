@@ -19,7 +19,7 @@ NO_GATING = {harness.QEMU_AMD: "drop-guest-host-bits=on",
 
 @pytest.mark.quick
 def test_table_counts_from_the_first_instruction_and_names_its_caveats(machine):
-    table = boot_and_stat(machine, *CHEAP.args, "--per-reason")
+    table = boot_and_stat(machine, *CHEAP.args, "--per-reason", "-v")
     for event in "instructions", "loads", "stores":
         assert number(table.cells(event)[0]) == CHEAP.truth[event]
     assert number(table.cells("emulated instructions")[0]) == CHEAP.truth["emulated"]
@@ -67,7 +67,7 @@ def test_fifteen_events_scale_to_within_three_percent(machine):
 
 
 def test_one_guest_at_two_memory_sizes_can_be_compared(machine):
-    small, large = (boot_and_stat(machine, *CHEAP.args, *memory, "--per-reason")
+    small, large = (boot_and_stat(machine, *CHEAP.args, *memory, "--per-reason", "-v")
                     for memory in ((), ("--memory", "64M")))
     for row in "instructions", "loads", "IO":
         assert small.cells(row)[0] == large.cells(row)[0]
@@ -96,9 +96,8 @@ def test_a_dead_event_has_no_count(machine):
 
 @pytest.mark.quick
 @pytest.mark.parametrize("arguments, cause", [
-    ("-I 1", "from 10 to"),
-    ("-r 0", "from 1 to"),
-    ("-I 100 -r 2", "-I does not go with '-r'"),
+    ("-I 0", "from 1 to"),
+    ("-r 10001", "from 0 to"),
     ("--interval-count 2", "needs '-I'"),
     ("--json -x,", "does not go with '-x'"),
     ('-x"', "without quotation marks"),

@@ -1,6 +1,7 @@
 /* Links: -Itools -Itools/tally tools/tally/html_report/page.c tools/tally/html_report/profile.c
  * tools/tally/perf/read.c tools/tally/perf/read_header.c tools/tally/symbols/demangle.c
- * tools/tally/format/cell.c core/lib/text.c core/lib/utf8.c -lglib-2.0 -ljansson -liberty -lm */
+ * tools/tally/format/cell.c core/lib/text.c core/lib/utf8.c -lglib-2.0 -ljansson -liberty -lm
+ * -lzstd */
 #include "guest_test.h"
 #include "recording_test.h"
 #include "symbols/demangle.h"

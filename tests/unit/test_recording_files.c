@@ -1,6 +1,6 @@
 /* Links: -Itools -Itools/tally tools/tally/record/spool.c tools/tally/record/samples.c
  * tools/tally/perf/write.c tools/tally/perf/read_header.c core/lib/text.c -lglib-2.0
- * -Wl,--wrap=pwrite */
+ * -lzstd -Wl,--wrap=pwrite */
 /* A recording on its way to the disk, which may fill up or lose its writer at any byte. */
 #include <errno.h>
 #include <unistd.h>

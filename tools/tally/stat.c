@@ -28,7 +28,7 @@ static const struct tally_reading *read_delta(struct stat_job *job)
 
     if (!delta || !working_sets_read(&job->working_sets, &job->session))
         return NULL;
-    if (!job->options.interval_ms)
+    if (!job->options.interval_ms && !stat_is_switched(job))
         counter_set_time_program(&job->counters, delta);
     job->from_tsc = job->to_tsc;
     job->to_tsc += reading_elapsed_tsc(delta);

@@ -143,7 +143,7 @@ static void present(struct trace_job *job, bool is_whole)
 
 static int trace_main(int argc, char **argv)
 {
-    static struct trace_job job;
+    static struct trace_job job = {.reader.control = CONTROL_INIT};
 
     trace_parse(&job, argc, argv);
     job.out = results_open(&job.session, job.options.path, stdout);

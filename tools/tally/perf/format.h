@@ -19,6 +19,7 @@
 #define PERF_FEATURE_BUILD_ID   2
 #define PERF_FEATURE_CPUDESC    8
 #define PERF_FEATURE_EVENT_DESC 12
+#define PERF_FEATURE_COMPRESSED 27
 #define PERF_RECORD_ALIGNMENT   8
 #define PERF_MAX_FRAMES         512
 
@@ -45,6 +46,21 @@ struct perf_file_header {
     uint64_t size, attribute_size;
     struct perf_section attributes, data, event_types;
     uint64_t features[4];
+};
+
+/* In a pipe, the header ends before `attribute_size`. These records say the rest. */
+#define PERF_PIPE_HEADER_BYTES      16
+#define PERF_RECORD_HEADER_ATTR     64 /* an attribute, and its IDs */
+#define PERF_RECORD_HEADER_BUILD_ID 67 /* as in that feature */
+#define PERF_RECORD_HEADER_FEATURE  80 /* the feature's bit in 8 bytes, and its section */
+
+/* The bodies of these records are one stream of zstd, which holds other records. */
+#define PERF_RECORD_COMPRESSED 81
+#define PERF_COMPRESSION_ZSTD  1
+
+struct perf_compression {
+    uint32_t version, type, level, ratio;
+    uint32_t room; /* for what one record holds */
 };
 
 /* The first version's fields, which every perf knows. */

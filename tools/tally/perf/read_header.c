@@ -1,8 +1,9 @@
 /* The layout is in Linux's tools/perf/Documentation/perf.data-file-format.txt. */
 #include "read_header.h"
 
-#define HEADER_COMPRESSED 27
-#define PIPE_HEADER_BYTES 16
+#include <zstd.h>
+
+#define MAX_UNPACKED_BYTES (2 * GIB)
 
 static bool find_section(struct blob file, struct perf_section section, struct blob *bytes)
 {
@@ -82,6 +83,17 @@ static bool read_build_ids(struct header *header, struct blob from)
     return true;
 }
 
+static bool read_feature(struct header *header, uint64_t bit, struct blob bytes)
+{
+    if (bit == PERF_FEATURE_BUILD_ID)
+        return read_build_ids(header, bytes);
+    if (bit == PERF_FEATURE_CPUDESC)
+        return take_string(&bytes, &header->cpu);
+    if (bit == PERF_FEATURE_COMPRESSED)
+        header->unpacked = header->unpacked ?: g_byte_array_new();
+    return bit != PERF_FEATURE_EVENT_DESC || read_event_names(header, bytes);
+}
+
 /* After the data comes the place of each feature whose bit is set. */
 static bool read_features(struct header *header, struct blob file,
                           const struct perf_file_header *top)
@@ -93,14 +105,88 @@ static bool read_features(struct header *header, struct blob file,
     for (unsigned bit = 0; is_whole && bit < 64; bit++) {
         if (!(top->features[0] & BIT(bit)))
             continue;
-        is_whole = blob_take(&places, &place, sizeof(place)) && find_section(file, place, &bytes);
-        if (is_whole && bit == PERF_FEATURE_BUILD_ID)
-            is_whole = read_build_ids(header, bytes);
-        else if (is_whole && bit == PERF_FEATURE_CPUDESC)
-            is_whole = take_string(&bytes, &header->cpu);
-        else if (is_whole && bit == PERF_FEATURE_EVENT_DESC)
-            is_whole = read_event_names(header, bytes);
+        is_whole = blob_take(&places, &place, sizeof(place)) && find_section(file, place, &bytes) &&
+                   read_feature(header, bit, bytes);
     }
+    return is_whole;
+}
+
+static bool read_piped_event(struct header *header, struct blob body)
+{
+    struct header_event *event = &header->events[header->event_count];
+    struct blob start = body;
+
+    if (header->event_count == PERF_READ_MAX_EVENTS - 1 ||
+        !blob_take(&start, &event->attribute, PERF_ATTR_SIZE_VER0) ||
+        !blob_split(&body, event->attribute.size, &start))
+        return false;
+    header->event_count++;
+    event->name = "events";
+    for (uint64_t id; blob_take(&body, &id, sizeof(id));)
+        g_hash_table_insert(header->event_ids, (void *)id, event);
+    return true;
+}
+
+/* What a file has in its header, a pipe has in records among the others. */
+static bool read_pipe(struct header *header, struct blob file)
+{
+    struct perf_event_header head;
+    struct blob body;
+    bool is_whole = blob_split(&file, PERF_PIPE_HEADER_BYTES, &body);
+    uint64_t bit;
+
+    for (header->data = file; is_whole && file.size;) {
+        const uint8_t *start = file.data;
+
+        if (!blob_take_record(&file, &head, &body))
+            return false;
+        if (head.type == PERF_RECORD_HEADER_ATTR)
+            is_whole = read_piped_event(header, body);
+        else if (head.type == PERF_RECORD_HEADER_BUILD_ID)
+            is_whole = read_build_ids(header, (struct blob){start, head.size});
+        else if (head.type == PERF_RECORD_HEADER_FEATURE && blob_take(&body, &bit, sizeof(bit)))
+            is_whole = read_feature(header, bit, body);
+    }
+    return is_whole && header->event_count;
+}
+
+static bool unpack_record(ZSTD_DStream *stream, struct blob body, GByteArray *records)
+{
+    uint8_t block[64 * KIB];
+    ZSTD_inBuffer in = {body.data, body.size, 0};
+    ZSTD_outBuffer out;
+
+    do {
+        out = (ZSTD_outBuffer){block, sizeof(block), 0};
+        if (ZSTD_isError(ZSTD_decompressStream(stream, &out, &in)) ||
+            records->len > MAX_UNPACKED_BYTES)
+            return false;
+        g_byte_array_append(records, block, (unsigned)out.pos);
+    } while (in.pos < in.size || out.pos == out.size);
+    return true;
+}
+
+/* A record may be split between two compressed ones, so those that are not compressed go first. */
+static bool unpack(struct header *header)
+{
+    ZSTD_DStream *stream = ZSTD_createDStream();
+    struct perf_event_header head;
+    struct blob body;
+    bool is_whole = stream;
+
+    for (unsigned takes_packed = 0; takes_packed < 2; takes_packed++) {
+        for (struct blob data = header->data; is_whole && data.size;) {
+            const uint8_t *start = data.data;
+
+            is_whole = blob_take_record(&data, &head, &body);
+            if (is_whole && head.type == PERF_RECORD_COMPRESSED && takes_packed)
+                is_whole = unpack_record(stream, body, header->unpacked);
+            else if (is_whole && head.type != PERF_RECORD_COMPRESSED && !takes_packed)
+                g_byte_array_append(header->unpacked, start, head.size);
+        }
+    }
+    ZSTD_freeDStream(stream);
+    header->data = (struct blob){header->unpacked->data, header->unpacked->len};
     return is_whole;
 }
 
@@ -113,19 +199,22 @@ bool header_read(struct header *header, struct blob file, struct text *cause)
     *header =
         (struct header){.event_ids = g_hash_table_new(NULL, NULL),
                         .build_ids = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free)};
-    if (top.size == PIPE_HEADER_BYTES)
-        return text_fail(cause, "perf wrote it to a pipe; record to a file instead");
-    if (top.features[0] & BIT(HEADER_COMPRESSED))
-        return text_fail(cause, "it is compressed; record without perf's -z");
-    if (top.attribute_size && top.attributes.size / top.attribute_size >= PERF_READ_MAX_EVENTS)
+    if (top.size == PERF_PIPE_HEADER_BYTES)
+        is_whole = read_pipe(header, file);
+    else if (top.attribute_size && top.attributes.size / top.attribute_size >= PERF_READ_MAX_EVENTS)
         return text_fail(cause, "it has more than %u events", PERF_READ_MAX_EVENTS - 1);
-    return (is_whole && find_section(file, top.data, &header->data) &&
-            read_events(header, file, &top) && read_features(header, file, &top)) ||
-           text_fail(cause, "the recording is damaged or cut short");
+    else
+        is_whole = is_whole && find_section(file, top.data, &header->data) &&
+                   read_events(header, file, &top) && read_features(header, file, &top);
+    if (is_whole && header->unpacked && !unpack(header))
+        return text_fail(cause, "its compressed records are damaged, or hold more than 2 GiB");
+    return is_whole || text_fail(cause, "the recording is damaged or cut short");
 }
 
 void header_release(struct header *header)
 {
     g_hash_table_unref(header->event_ids);
     g_hash_table_unref(header->build_ids);
+    if (header->unpacked)
+        g_byte_array_unref(header->unpacked);
 }

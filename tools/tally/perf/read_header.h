@@ -15,7 +15,7 @@ struct header_event {
     const char *name;
 };
 
-/* Its strings and `data` lie in the file. */
+/* Its strings lie in the file. So does `data`, unless that was compressed. */
 struct header {
     struct header_event events[PERF_READ_MAX_EVENTS];
     unsigned event_count;
@@ -23,6 +23,7 @@ struct header {
     GHashTable *build_ids; /* in hexadecimal, by path */
     const char *cpu;       /* or NULL */
     struct blob data;
+    GByteArray *unpacked; /* or NULL */
 };
 
 /* Release it even if this fails. */

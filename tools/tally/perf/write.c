@@ -3,6 +3,10 @@
 #include <errno.h>
 #include <string.h>
 #include <unistd.h>
+#include <zstd.h>
+
+/* Even if it grows, this much fits in one record. */
+#define PACKED_CHUNK_BYTES (60 * KIB)
 
 #define PUT(writer, value) put(writer, &(value), sizeof(value))
 
@@ -68,14 +72,23 @@ static void put_empty_kernel(struct perf_writer *writer)
     put_name(writer, name);
 }
 
-void perf_write_begin(struct perf_writer *writer)
+static void begin_pipe(struct perf_writer *writer)
+{
+    writer->header.size = PERF_PIPE_HEADER_BYTES;
+    put(writer, &writer->header, PERF_PIPE_HEADER_BYTES);
+    for (uint64_t id = 1; id <= writer->event_count; id++) {
+        struct perf_attribute attribute = attribute_of(writer, (unsigned)id - 1);
+
+        put_head(writer, PERF_RECORD_HEADER_ATTR, 0, sizeof(attribute) + sizeof(id));
+        PUT(writer, attribute);
+        PUT(writer, id);
+    }
+}
+
+static void begin_file(struct perf_writer *writer)
 {
     struct perf_file_header *header = &writer->header;
 
-    *header = (struct perf_file_header){.size = sizeof(*header),
-                                        .attribute_size = sizeof(struct perf_file_attribute)};
-    writer->pending = g_byte_array_new();
-    memcpy(header->magic, PERF_FILE_MAGIC, sizeof(header->magic));
     PUT(writer, *header);
     for (uint64_t id = 1; id <= writer->event_count; id++)
         PUT(writer, id);
@@ -87,6 +100,18 @@ void perf_write_begin(struct perf_writer *writer)
 
         PUT(writer, entry);
     }
+}
+
+void perf_write_begin(struct perf_writer *writer)
+{
+    struct perf_file_header *header = &writer->header;
+
+    *header = (struct perf_file_header){.size = sizeof(*header),
+                                        .attribute_size = sizeof(struct perf_file_attribute)};
+    writer->pending = g_byte_array_new();
+    memcpy(header->magic, PERF_FILE_MAGIC, sizeof(header->magic));
+    (writer->is_pipe ? begin_pipe : begin_file)(writer);
+    writer->first_record = writer->pending->len;
     put_empty_kernel(writer);
 }
 
@@ -160,7 +185,8 @@ static void put_build_ids(struct perf_writer *writer)
         struct perf_build_id entry = {.machine = -1, .size = file->id.size};
 
         memcpy(entry.bytes, file->id.bytes, sizeof(entry.bytes));
-        put_head(writer, 0, PERF_RECORD_MISC_USER | PERF_MISC_BUILD_ID_SIZE,
+        put_head(writer, writer->is_pipe ? PERF_RECORD_HEADER_BUILD_ID : 0,
+                 PERF_RECORD_MISC_USER | PERF_MISC_BUILD_ID_SIZE,
                  sizeof(entry) + padded_size(file->path));
         PUT(writer, entry);
         put_name(writer, file->path);
@@ -175,6 +201,15 @@ static void put_cpu(struct perf_writer *writer)
     put_name(writer, writer->cpu);
 }
 
+static void put_compression(struct perf_writer *writer)
+{
+    struct perf_compression compression = {
+        0, PERF_COMPRESSION_ZSTD, writer->compression,
+        (uint32_t)(writer->plain_bytes / MAX(writer->packed_bytes, 1)), 2 * PACKED_CHUNK_BYTES};
+
+    PUT(writer, compression);
+}
+
 /* A table of their sections follows the data, in the order of their bits. Returns those. */
 static uint64_t put_features(struct perf_writer *writer)
 {
@@ -183,7 +218,8 @@ static uint64_t put_features(struct perf_writer *writer)
         void (*put)(struct perf_writer *writer);
     } features[] = {{PERF_FEATURE_BUILD_ID, writer->id_count ? put_build_ids : NULL},
                     {PERF_FEATURE_CPUDESC, writer->cpu ? put_cpu : NULL},
-                    {PERF_FEATURE_EVENT_DESC, put_descriptions}};
+                    {PERF_FEATURE_EVENT_DESC, put_descriptions},
+                    {PERF_FEATURE_COMPRESSED, writer->compression ? put_compression : NULL}};
     struct perf_section section = {0};
     size_t entry = writer->pending->len;
     uint64_t bits = 0;
@@ -240,11 +276,87 @@ static bool append(struct perf_writer *writer)
     return worked;
 }
 
+/* Takes the pending records out, and leaves what comes before them. */
+static GByteArray *take_records(struct perf_writer *writer)
+{
+    GByteArray *records =
+        g_byte_array_append(g_byte_array_new(), writer->pending->data + writer->first_record,
+                            writer->pending->len - writer->first_record);
+
+    g_byte_array_set_size(writer->pending, writer->first_record);
+    return records;
+}
+
+static bool compress_records(struct perf_writer *writer)
+{
+    g_autoptr(GByteArray) records = take_records(writer);
+    uint8_t packed[ZSTD_COMPRESSBOUND(PACKED_CHUNK_BYTES)];
+
+    for (size_t at = 0; at < records->len; at += PACKED_CHUNK_BYTES) {
+        size_t size =
+            ZSTD_compress(packed, sizeof(packed), records->data + at,
+                          MIN(records->len - at, PACKED_CHUNK_BYTES), (int)writer->compression);
+
+        if (ZSTD_isError(size)) {
+            errno = ENOMEM;
+            return false;
+        }
+        put_head(writer, PERF_RECORD_COMPRESSED, 0, size);
+        put(writer, packed, size);
+        writer->packed_bytes += size;
+    }
+    writer->plain_bytes += records->len;
+    return true;
+}
+
+static void put_feature_record(struct perf_writer *writer, uint64_t bit,
+                               void (*put_section)(struct perf_writer *writer))
+{
+    unsigned start = writer->pending->len;
+    uint16_t size;
+
+    put_head(writer, PERF_RECORD_HEADER_FEATURE, 0, 0);
+    PUT(writer, bit);
+    put_section(writer);
+    size = (uint16_t)(writer->pending->len - start);
+    memcpy(writer->pending->data + start + offsetof(struct perf_event_header, size), &size,
+           sizeof(size));
+}
+
+/* A reader of a pipe must have the features and the build IDs before the records that need them. */
+static bool send_down_pipe(struct perf_writer *writer)
+{
+    g_autoptr(GByteArray) records = take_records(writer);
+    bool worked;
+
+    if (writer->first_record) {
+        put_feature_record(writer, PERF_FEATURE_EVENT_DESC, put_descriptions);
+        if (writer->cpu)
+            put_feature_record(writer, PERF_FEATURE_CPUDESC, put_cpu);
+        if (writer->compression)
+            put_feature_record(writer, PERF_FEATURE_COMPRESSED, put_compression);
+    }
+    if (writer->id_count != writer->sent_ids)
+        put_build_ids(writer);
+    writer->sent_ids = writer->id_count;
+    put(writer, records->data, records->len);
+    worked = fwrite(writer->pending->data, 1, writer->pending->len, writer->file) ==
+                 writer->pending->len &&
+             fflush(writer->file) == 0;
+    g_byte_array_set_size(writer->pending, writer->first_record = 0);
+    return worked;
+}
+
 /* On a full disk there is still room for the features where they were. */
 bool perf_write_commit(struct perf_writer *writer)
 {
     int cause;
 
+    if (writer->compression && !compress_records(writer))
+        return false;
+    if (writer->is_pipe)
+        return send_down_pipe(writer);
+    writer->first_record = 0;
     if (append(writer))
         return true;
     cause = errno;

@@ -21,12 +21,13 @@ struct perf_file_id {
     struct build_id id;
 };
 
-/* Set the first four fields, and zero the rest. The file must be empty, and able to seek. */
+/* Set the first group of fields, and zero the rest. A file must be empty, and able to seek. */
 struct perf_writer {
-    FILE *file; /* only its descriptor is used */
+    FILE *file; /* unless it is a pipe, only its descriptor is used */
     const struct perf_event_spec *events;
     unsigned event_count;
-    bool callchains;
+    bool callchains, is_pipe;
+    unsigned compression; /* zstd's level, or 0 */
 
     /* These may be set for each commit. */
     const struct perf_file_id *ids;
@@ -35,6 +36,9 @@ struct perf_writer {
 
     struct perf_file_header header; /* as the file has it */
     GByteArray *pending;            /* the records since the last commit */
+    unsigned first_record;          /* where they begin in there */
+    unsigned sent_ids;              /* into a pipe */
+    uint64_t plain_bytes, packed_bytes;
 };
 
 void perf_write_begin(struct perf_writer *writer);

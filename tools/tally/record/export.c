@@ -155,6 +155,8 @@ static bool note_id(struct exporter *out, const char *path, const struct build_i
 {
     const struct build_id *noted = g_hash_table_lookup(out->ids, path);
 
+    if (out->job->options.omits_build_ids)
+        return false;
     if (!noted && id->size)
         g_hash_table_insert(out->ids, g_strdup(path), (void *)id);
     return id->size && (!noted || build_id_equal(noted, id));
@@ -275,7 +277,10 @@ struct exporter *exporter_open(const struct record_job *job, FILE *file, unsigne
         .writer = {.file = file,
                    .events = out->specs,
                    .event_count = events->count,
-                   .callchains = job->options.call_graph != CALL_GRAPH_NONE},
+                   .callchains = job->options.call_graph != CALL_GRAPH_NONE,
+                   .is_pipe = record_goes_to_pipe(&job->options),
+                   .compression = job->options.compression},
+        .lost = job->part.lost,
         .told = g_hash_table_new_full(NULL, NULL, NULL, free_told),
         .threads = g_hash_table_new(NULL, NULL),
         .next_tid = PERF_HOST_PID + 1 + process_count,

@@ -25,6 +25,9 @@ bool record_check_file(const char *path)
     struct stat facts;
     int file;
 
+    if (strcmp(path, "-") == 0)
+        return !isatty(STDOUT_FILENO) ||
+               refuse("a recording to a terminal", "'-o -' is for a pipe");
     if (lstat(path, &facts) == 0 && !S_ISREG(facts.st_mode))
         return refuse(path, "it is not a regular file");
     if ((file = mkostemp(trial, O_CLOEXEC)) < 0) {
@@ -36,33 +39,37 @@ bool record_check_file(const char *path)
     return true;
 }
 
-static bool write_whole(struct record_job *job, int descriptor)
+static bool export_all(struct record_job *job, FILE *file)
 {
-    FILE *file = fdopen(descriptor, "w");
-    struct exporter *out;
+    struct exporter *out = exporter_open(job, file, job->layout.processes->len);
     bool written = true;
 
-    if (!file)
-        return false;
-    out = exporter_open(job, file, job->layout.processes->len);
     for (record_rewind(job); written && record_next_batch(job);) {
         exporter_add_batch(out);
         written = exporter_commit(out);
     }
     written = written && exporter_commit(out);
     exporter_free(out);
-    if (fclose(file))
-        return false;
     errno = job->spool.error ?: errno;
     return written && !job->spool.error;
 }
 
-bool record_save_file(struct record_job *job)
+static bool write_whole(struct record_job *job, int descriptor)
 {
-    const char *path = job->options.path;
-    g_autofree char *temporary = temporary_name(path), *old = g_strconcat(path, ".old", NULL);
-    int file = mkostemp(temporary, O_CLOEXEC);
+    FILE *file = fdopen(descriptor, "w");
+    bool written = file && export_all(job, file);
 
+    return file && fclose(file) == 0 && written;
+}
+
+bool record_save_file(struct record_job *job, const char *path)
+{
+    g_autofree char *temporary = temporary_name(path), *old = g_strconcat(path, ".old", NULL);
+    int file;
+
+    if (record_goes_to_pipe(&job->options))
+        return export_all(job, stdout) || (job->spool.error && refuse(path, strerror(errno)));
+    file = mkostemp(temporary, O_CLOEXEC);
     if (file < 0)
         return refuse(path, strerror(errno));
     if (!write_whole(job, file)) {

@@ -1,5 +1,5 @@
 /* Decides how each VM is sampled, and says so. */
-#include "cli/say.h"
+#include "cli/notes.h"
 #include "record.h"
 #include "tally/script.h"
 
@@ -14,6 +14,7 @@ void record_take_sample(void *context, const struct tally_sample *sample)
         linux_guest_take(job->vms[sample->vm].guest, &job->samples, sample);
     else
         samples_take(&job->samples, sample);
+    record_admit_sample(job);
 }
 
 static bool is_sampled(const struct record_job *job, unsigned vm)
@@ -61,12 +62,13 @@ static bool attach(struct record_job *job, unsigned vm, bool unwinds)
 static void say_why_not(const struct record_job *job, unsigned vm)
 {
     const struct record_options *options = &job->options;
-    bool is_asked =
-        options->per_process || options->pids || options->call_graph == CALL_GRAPH_DWARF;
+    bool is_asked = options->per_process || record_chooses_processes(options) ||
+                    options->call_graph == CALL_GRAPH_DWARF;
 
     if (is_asked || job->kernels.vms[vm].kernel)
-        say("vm %s is sampled without its processes%s, since %s", job->session.info->vms[vm].name,
-            options->call_graph ? " and by frame pointers" : "", job->vms[vm].why_not.chars);
+        say_remark("vm %s is sampled without its processes%s, since %s",
+                   job->session.info->vms[vm].name,
+                   options->call_graph ? " and by frame pointers" : "", job->vms[vm].why_not.chars);
 }
 
 bool record_attach_guests(struct record_job *job)
@@ -90,14 +92,21 @@ bool record_attach_guests(struct record_job *job)
         !session_check(session,
                        tally_program_take_jit_maps(session->tally, record_take_jit_map, job)))
         return false;
-    if (job->options.pids && !knows_any)
+    if (record_chooses_processes(&job->options) && !knows_any)
         return session_check(session, tally_fail(TALLY_ERROR_UNSUPPORTED,
-                                                 "-p needs a Linux guest whose kernel has BTF"));
+                                                 "-%c needs a Linux guest whose kernel has BTF",
+                                                 job->options.pids   ? 'p'
+                                                 : job->options.tids ? 't'
+                                                                     : 'i'));
     if (asked == CALL_GRAPH_BY_LINK && knows_any && unwinds)
-        say("call chains come from unwind tables, as with --call-graph dwarf, since the link is "
+        say_usual(
+            "call chains are unwound",
+            "call chains come from unwind tables, as with --call-graph dwarf, since the link is "
             "fast");
     else if (asked == CALL_GRAPH_BY_LINK && knows_any)
-        say("call chains come from frame pointers, since the link is a serial one; --call-graph "
+        say_usual(
+            "call chains follow frame pointers",
+            "call chains come from frame pointers, since the link is a serial one; --call-graph "
             "dwarf gives whole ones, at a lower -F");
     return true;
 }
@@ -119,25 +128,9 @@ static void say_how_chains_ended(const struct record_job *job, unsigned vm)
 
     for (size_t i = 0; i < ARRAY_SIZE(ends); i++)
         if (ends[i].count * 100 > chains->all * NOTABLE_PERCENT)
-            say("%lu%% of the call chains in vm %s end early, since %s",
-                ends[i].count * 100 / chains->all, job->session.info->vms[vm].name, ends[i].cause);
-}
-
-static bool record_keeps(const struct record_job *job, const struct taken_sample *sample)
-{
-    return !job->options.pids ||
-           (sample->thread && guest_process_is_chosen(sample->thread->process));
-}
-
-void record_filter(struct record_job *job)
-{
-    struct samples *samples = &job->samples;
-    unsigned kept = 0;
-
-    for (unsigned i = 0; i < samples->list->len; i++)
-        if (record_keeps(job, samples_at(samples, i)))
-            *samples_at(samples, kept++) = *samples_at(samples, i);
-    g_array_set_size(samples->list, kept);
+            say_remark("%lu%% of the call chains in vm %s end early, since %s",
+                       ends[i].count * 100 / chains->all, job->session.info->vms[vm].name,
+                       ends[i].cause);
 }
 
 void record_finish_guests(struct record_job *job)
@@ -150,14 +143,21 @@ void record_finish_guests(struct record_job *job)
         if (!guest)
             continue;
         if (guest->kernel_differs)
-            say("vm %s has run another kernel than %s, so its processes were not seen; --symbols "
+            say_remark(
+                "vm %s has run another kernel than %s, so its processes were not seen; --symbols "
                 "takes the right one",
                 job->session.info->vms[vm].name, kernel_path(guest->kernel));
         say_how_chains_ended(job, vm);
         has_threads |= g_hash_table_size(guest->threads) > 0;
     }
     if (job->options.pids && !job->sample_count)
-        say("no process that -p names was sampled; --per-process without -p shows those that are");
+        say_remark(
+            "no process that -p names was sampled; --per-process without -p shows those that are");
+    else if (job->options.tids && !job->sample_count)
+        say_remark("no thread that -t names was sampled; 'perf report --sort tid' without -t shows "
+                   "those that are");
     else if (has_threads && !job->options.per_process)
-        say("perf's Command column has the VM's name; with --per-process it has each process's");
+        say_usual(
+            "--per-process would name the processes",
+            "perf's Command column has the VM's name; with --per-process it has each process's");
 }

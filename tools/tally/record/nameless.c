@@ -1,5 +1,5 @@
 /* Says why samples have no names, and what would name them. */
-#include "cli/say.h"
+#include "cli/notes.h"
 #include "record.h"
 
 #define MOST_CAUSES 3
@@ -91,7 +91,8 @@ static void say_causes(const char *vm, GHashTable *causes, uint64_t nameless, ui
         g_string_append_printf(line, "%s%lu%% in ", said ? "; " : "", MAX(percent, 1));
         explain(line, cause);
     }
-    say("%lu%% of the samples in vm %s have no names: %s", nameless * 100 / all, vm, line->str);
+    say_remark("%lu%% of the samples in vm %s have no names: %s", nameless * 100 / all, vm,
+               line->str);
 }
 
 struct vm_causes {
@@ -125,8 +126,8 @@ static void say_for_vm(const struct record_job *job, unsigned index, const struc
     if (job->vms[index].guest && vm->nameless * 100 >= vm->all * NOTABLE_PERCENT)
         say_causes(name, vm->causes, vm->nameless, vm->all);
     else if (vm->nameless * 100 > vm->all * NOTABLE_PERCENT_BY_LAYOUT)
-        say("%lu%% of the samples in vm %s have no names; --symbols gives more",
-            vm->nameless * 100 / vm->all, name);
+        say_remark("%lu%% of the samples in vm %s have no names; --symbols gives more",
+                   vm->nameless * 100 / vm->all, name);
 }
 
 void record_say_what_is_nameless(struct record_job *job)
@@ -137,8 +138,8 @@ void record_say_what_is_nameless(struct record_job *job)
         const struct candidate *candidate = &g_array_index(job->candidates, struct candidate, i);
 
         if (candidate->is_chosen && !candidate->uses)
-            say("%s is not used: it does not match the code that was sampled",
-                candidate->binary->path);
+            say_remark("%s is not used: it does not match the code that was sampled",
+                       candidate->binary->path);
     }
     for (record_rewind(job); record_next_batch(job);) {
         for (unsigned i = 0; i < job->samples.list->len; i++) {

@@ -248,7 +248,6 @@ void record_find_names(struct record_job *job)
 {
     GHashTable *boot_code[MAX_VMS] = {0};
 
-    job->has_ended = true;
     record_prepare_names(job);
     job->layout = layout_begin(job->candidates);
     for (spool_rewind(&job->spool); spool_read(&job->spool, &job->samples);) {

@@ -10,7 +10,7 @@
 #include <unistd.h>
 
 #include "cli/clock.h"
-#include "cli/say.h"
+#include "cli/notes.h"
 #include "record.h"
 
 #define CHECKPOINT_MS      SECOND_MS
@@ -109,13 +109,18 @@ static bool add_batch(struct record_job *job)
 
 bool record_checkpoint(struct record_job *job)
 {
+    g_autofree char *stand_in = g_build_filename(g_get_tmp_dir(), "tally", NULL);
+    bool is_piped = record_goes_to_pipe(&job->options);
+
     if (job->cannot_write || !job->samples.list->len)
         return !job->cannot_write;
-    job->spool.beside = job->options.path;
-    job->cannot_write = !spool_add(&job->spool, &job->samples) ||
-                        (!job->partial.path && !open_partial(job)) || !add_batch(job);
+    /* A pipe has no file to put anything beside. */
+    job->spool.beside = is_piped ? g_intern_string(stand_in) : job->options.path;
+    job->cannot_write =
+        !spool_add(&job->spool, &job->samples) ||
+        (!is_piped && ((!job->partial.path && !open_partial(job)) || !add_batch(job)));
     if (job->cannot_write) {
-        say("cannot write %s: %s", job->options.path, strerror(errno));
+        say("cannot write %s: %s", job->spool.beside, strerror(errno));
         job->session.cut_short = STATUS_MACHINE_FAILED;
     }
     samples_clear(&job->samples);
@@ -136,7 +141,8 @@ bool record_checkpoint_if_due(void *context)
     if (!record_checkpoint(job))
         return false;
     if (partial->path && !partial->was_mentioned && now >= partial->began_at + MENTION_AFTER_MS) {
-        say("if tally is killed, 'perf report -i %s' reads the samples so far", partial->path);
+        say_remark("if tally is killed, 'perf report -i %s' reads the samples so far",
+                   partial->path);
         partial->was_mentioned = true;
     }
     return true;

@@ -1,6 +1,8 @@
 /* What the files of tally record share. For tally's main thread. */
 #pragma once
 
+#include <string.h>
+
 #include "layout.h"
 #include "linux_guest.h"
 #include "perf/write.h"
@@ -24,7 +26,33 @@ struct record_options {
     char *pids;        /* every -p, joined; or NULL */
     const char *symfs; /* or NULL */
     const char *path;
+
+    unsigned flags; /* of the sampler */
+    bool is_strict, is_dry_run, omits_build_ids;
+    unsigned compression; /* zstd's level, or 0 */
+
+    /* For filter.c. */
+    char *tids; /* as `pids` */
+    bool skips_children, chooses_program, keeps_nothing, drops_user_frames, drops_kernel_frames;
+    unsigned max_frames; /* or 0 */
+    uint64_t max_bytes;  /* or 0 */
+    bool overwrites;
+
+    /* For parts.c. */
+    bool stamps_name, switches_on_signal;
+    uint64_t switch_bytes, switch_ms; /* or 0 */
+    unsigned max_files;               /* or 0 */
 };
+
+static inline bool record_chooses_processes(const struct record_options *options)
+{
+    return options->pids || options->tids || options->chooses_program;
+}
+
+static inline bool record_goes_to_pipe(const struct record_options *options)
+{
+    return strcmp(options->path, "-") == 0;
+}
 
 struct record_job {
     struct session session;
@@ -43,6 +71,13 @@ struct record_job {
     bool cannot_write, has_ended;
     uint64_t sample_count, throttled_count; /* from record_find_names() on */
     time_t began;
+    uint64_t delay_tsc; /* from which --delay counts, or 0 */
+    struct part {
+        uint64_t bytes;    /* of its samples, as the file will have them */
+        uint64_t began_at; /* by clock_ms() */
+        uint64_t lost;     /* before it began */
+        GQueue paths;      /* of the parts so far */
+    } part;
 
     struct kernels kernels;
     struct record_vm {
@@ -67,8 +102,25 @@ void record_take_sample(void *context, const struct tally_sample *sample);
 MUST_CHECK bool record_attach_guests(struct record_job *job);
 void record_finish_guests(struct record_job *job);
 
+/* filter.c. The first follows the taking of each sample, and may take it out of the batch again. */
+void record_admit_sample(struct record_job *job);
+
 /* Drops from the batch what the options do not ask for. That may change until the run has ended. */
 void record_filter(struct record_job *job);
+
+/* For --overwrite: drops the oldest samples, if there are more than `slack` times too many. */
+void record_drop_oldest(struct record_job *job, unsigned slack);
+
+/* parts.c. The first comes before the run, and the second after each read. */
+void record_begin_parts(struct record_job *job);
+bool record_part_is_due(const struct record_job *job);
+
+/* The name for what has been sampled since the last part. It lasts until the next call. */
+const char *record_name_part(struct record_job *job);
+
+/* Once a part has been saved. The first removes the oldest ones, if there are too many. */
+void record_limit_parts(struct record_job *job);
+void record_begin_next_part(struct record_job *job);
 
 /* jit.c: the first takes a value of --symbols, if it is a perf-PID.map. */
 bool record_add_jit_map(struct record_job *job, const char *path);
@@ -111,7 +163,7 @@ void record_say_what_is_nameless(struct record_job *job);
 
 /* file.c. An earlier file stays as it is until the second has a whole one to replace it. */
 MUST_CHECK bool record_check_file(const char *path);
-MUST_CHECK bool record_save_file(struct record_job *job);
+MUST_CHECK bool record_save_file(struct record_job *job, const char *path);
 
 /*
  * partial.c. The first is the reader's `after_read`, and the second does at once what that does

@@ -62,7 +62,6 @@ void program_take_result(struct session *session)
         plain_show(stderr, "  guest: ", result->console, strlen(result->console));
         say("the guest stopped before the program had ended");
     } else {
-        runs->last_elapsed_ns = result->elapsed_ns;
         series_add(&runs->elapsed_tsc,
                    (uint64_t)((double)result->elapsed_ns * (double)session->info->tsc_khz / 1e6));
     }

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "cli/clock.h"
-#include "cli/say.h"
+#include "cli/notes.h"
 #include "cli/terminal.h"
 #include "core/lib/config_value.h"
 
@@ -68,17 +68,47 @@ static bool read_some(struct stream_reader *reader)
            (!reader->after_read || reader->after_read(reader->options.context));
 }
 
-static bool follow(struct stream_reader *reader)
+static bool switch_stream(struct stream_reader *reader, bool on)
 {
     struct session *session = reader->session;
-    enum session_wake wake;
 
-    while ((wake = session_wait(session, -1,
-                                reader->info->waiting_bytes ? 0 : clock_ms() + READ_EVERY_MS)) ==
-           SESSION_TIME)
-        if (!read_some(reader))
+    if (on != reader->is_off)
+        return true;
+    if (reader->enabled_tsc == UINT64_MAX && on) {
+        if (!session_check(session, tally_refresh(session->tally)))
             return false;
-    return wake != SESSION_FAILED;
+        reader->enabled_tsc = session->info->tsc;
+    }
+    reader->is_off = !on;
+    return session_check(session, (on ? tally_stream_start : tally_stream_stop)(reader->stream));
+}
+
+static bool obey(struct stream_reader *reader)
+{
+    enum control_command command = control_read(&reader->control);
+
+    if ((command == CONTROL_ENABLE || command == CONTROL_DISABLE) &&
+        !switch_stream(reader, command == CONTROL_ENABLE))
+        return false;
+    reader->is_done |= command == CONTROL_STOP;
+    if (command != CONTROL_NONE)
+        control_answer(&reader->control);
+    return true;
+}
+
+static bool follow(struct stream_reader *reader)
+{
+    while (!reader->is_done) {
+        enum session_wake wake =
+            session_wait(reader->session, reader->control.commands,
+                         reader->info->waiting_bytes ? 0 : clock_ms() + READ_EVERY_MS);
+
+        if (wake != SESSION_TIME && wake != SESSION_FILE)
+            return wake != SESSION_FAILED;
+        if (!(wake == SESSION_FILE ? obey : read_some)(reader))
+            return false;
+    }
+    return true;
 }
 
 static void draw_bar(uint64_t done, uint64_t total)
@@ -100,7 +130,8 @@ static bool drain(struct stream_reader *reader)
 
     terminal_forget_stop_signal();
     if (is_long)
-        say("fetching the %lu KiB that the target still holds; Ctrl-C leaves them", total / KIB);
+        say_remark("fetching the %lu KiB that the target still holds; Ctrl-C leaves them",
+                   total / KIB);
     while (worked && reader->info->waiting_bytes && !terminal_stop_signal()) {
         worked = read_some(reader);
         if (draws)
@@ -117,12 +148,14 @@ bool stream_reader_run(struct stream_reader *reader)
 {
     struct session *session = reader->session;
 
+    reader->enabled_tsc = reader->control.starts_disabled ? UINT64_MAX : 0;
     if (!session_check(session, reader->info->start_tsc || tally_stream_start(reader->stream)) ||
-        !session_start(session) || !follow(reader) ||
-        !session_check(session, tally_stream_stop(reader->stream)))
+        !switch_stream(reader, !reader->control.starts_disabled) || !session_start(session) ||
+        !follow(reader) || !switch_stream(reader, false))
         return false;
     /* An emulator's guests would slow the link down, for a result that nobody reads. */
-    if (session_has_own_vms(session) && session->cut_short && !session_stop(session))
+    if (session_has_own_vms(session) && (session->cut_short || reader->is_done) &&
+        !session_stop(session))
         return false;
     if (!read_some(reader))
         return false;

@@ -9,15 +9,16 @@
  */
 #pragma once
 
+#include "control.h"
 #include "session.h"
 #include "tally/record.h"
 
 #define STREAM_BUFFER_OPTION                                                                       \
     {                                                                                              \
-        "m,buffer", "SIZE", "what each core holds until the link is free (default 4M)"             \
+        "m,buffer", "SIZE", "each core's buffer on the target (default 4M)"                        \
     }
 
-/* Start with a zeroed one. */
+/* Start with a zeroed one, whose `control` is CONTROL_INIT if it is to run. */
 struct stream_reader {
     struct session *session;
     struct tally_stream_options options;
@@ -25,6 +26,10 @@ struct stream_reader {
     struct tally_stream *stream;
     const struct tally_stream_info *info;
     bool (*after_read)(void *context); /* may be set; false ends the run, and it has said why */
+    struct control control;
+    bool is_done;         /* may be set, for an ordinary end before the VMs' */
+    bool is_off;          /* by `control` */
+    uint64_t enabled_tsc; /* what is earlier came before the first `enable`, and is not wanted */
 };
 
 /* Takes that option's value. */

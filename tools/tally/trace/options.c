@@ -17,7 +17,7 @@ static const char usage[] =
     "Usage: tally trace [OPTION...] TARGET\n"
     "Trace until the VMs stop, Ctrl-C or --timeout, and then write all cores' records in order of\n"
     "time. The trace points are exit, irq, sched, marker and tlb, and on request exception,\n"
-    "guest-tlb and ipi, which cost the guest exits.\n"
+    "guest-tlb and ipi. The last three cause extra exits.\n"
     "\n" TARGET_HELP;
 
 enum trace_option {
@@ -33,7 +33,7 @@ static const struct option_spec trace_specs[] = {
     [PID] = {"p,pid", "PID|NAME", "only the records of these processes, such as 12,nginx"},
     [BUFFER] = STREAM_BUFFER_OPTION,
     [JSON] = {"j,json", NULL, "Chrome's trace format, for Perfetto; a table as lines of JSON"},
-    [OUTPUT] = {"o,output", "FILE", "write there rather than to standard output"},
+    [OUTPUT] = {"o,output", "FILE", "write to FILE rather than to standard output"},
 };
 
 enum table_option {
@@ -46,10 +46,10 @@ enum table_option {
 
 static const struct option_spec table_specs[] = {
     [COUNT] = {"count", NULL, "only count the records (of exit, unless -e says otherwise)"},
-    [BY] = {"by", "FIELD[,FIELD]", "count them for each value, as in --by rip,reason"},
-    [SUM] = {"sum", "FIELD", "add up their ns or size too"},
-    [HISTOGRAM] = {"histogram", "FIELD", "the same, and show how it is spread"},
-    [LATENCY] = {"latency", NULL, "how long each kind of TLB flush waits and takes"},
+    [BY] = {"by", "FIELD[,FIELD]", "count the records for each value, as in --by rip,reason"},
+    [SUM] = {"sum", "FIELD", "also add up this field, which is ns or size"},
+    [HISTOGRAM] = {"histogram", "FIELD", "add up this field, and show its histogram"},
+    [LATENCY] = {"latency", NULL, "show how long each kind of exit and of TLB flush takes"},
 };
 
 static struct text list_fields(unsigned fields)
@@ -202,12 +202,16 @@ void trace_parse(struct trace_job *job, int argc, char **argv)
 
     options->view = (struct view){{NO_FIELD, NO_FIELD}, NO_FIELD, false};
     target_parse(&job->session.target, argc, argv, &groups);
+    local_command_choose(&job->session, options->pids);
     if (options->pids && options->aggregated) {
         say("-p does not go with a table; --by pid gives each process its row");
         exit(STATUS_BAD_INPUT);
     }
+    /* Few runs have flushes, but scripts that read the first release's JSON expect nothing else. */
+    if (!options->points && options->latency)
+        options->points = BIT(TALLY_POINT_TLB) | (options->json ? 0 : BIT(TALLY_POINT_EXIT));
     if (!options->points && options->aggregated)
-        options->points = BIT(options->latency ? TALLY_POINT_TLB : TALLY_POINT_EXIT);
+        options->points = BIT(TALLY_POINT_EXIT);
     if (!options->points)
         options->points = USUAL_POINTS;
     for_each_bit (point, options->points)
