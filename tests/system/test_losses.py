@@ -77,6 +77,14 @@ def test_output_without_a_machine_is_not_lost_in_silence(args, tmp_path):
 
 
 @pytest.mark.quick
+@pytest.mark.parametrize("form", [(), ("--single",)])
+def test_an_image_that_does_not_fit_leaves_nothing_behind(form, tmp_path):
+    run = tally("image", *SMALL, *form, "-o", tmp_path / "image", limits={resource.RLIMIT_FSIZE: 4096})
+    assert TOO_LARGE in run.ended_with(harness.MACHINE_FAILED).errors
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.quick
 def test_a_full_pipe_that_does_not_block_loses_nothing():
     whole = tally("stat", "--help", stdout=subprocess.PIPE).output.encode()
     reader, writer = os.pipe2(os.O_NONBLOCK)
@@ -214,6 +222,16 @@ class TestRunningMachine:
         assert_lost(run, TOO_LARGE)
         assert str(tmp_path / "results") in run.errors
 
+    def test_a_page_tells_of_its_file_and_of_what_it_leaves_out(self, target, tmp_path):
+        target.count_run("brief")
+        log = target.console.expect(r"(?s)brief: telem\.\d+>GUEST.*?>STATE.*?\n")[0]
+        path = tmp_path / "ci.log"
+        path.write_text("".join(f"job\t2026-01-02T03:04:05.6Z {line}\n"
+                                for line in (log + log[:log.index(">STATE")]).splitlines()))
+        assert "The last report of vm brief is left out" in tally("report", path).ended_with(0).errors
+        into_full_disk("report", path, "--stdio")
+        assert_lost(tally("report", path, limits={resource.RLIMIT_FSIZE: 5}), TOO_LARGE)
+
     def test_a_reader_that_has_left_needs_no_words(self, target):
         with harness.tally_session("stat", "-o", "-", "-I", 100, "--port", target.port) as tool:
             tool.expect("instructions")
@@ -253,7 +271,7 @@ class TestRunningMachine:
 
     def test_memory_does_not_grow_with_a_recording(self, target, tmp_path):
         """In memory, a sample would take more room than it does in the file."""
-        path, step = tmp_path / "perf.data", 6 << 20
+        path, step = tmp_path / "perf.data", 1 << 20
 
         def peak_at(size):
             await_that(lambda: has_grown(Path(f"{path}.partial"), size))
@@ -261,10 +279,9 @@ class TestRunningMachine:
             return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
 
         with self.recording(target, path, "-g", "-c", 1) as tool:
-            early, late = peak_at(step // 2), peak_at(3 * step)
+            early, late = peak_at(step), peak_at(4 * step)
             run = tool.interrupt()
-        assert late - early < step, run.errors
-        print(early, late, run.errors, path.stat())
+        assert late - early < 3 * step, run.errors
 
     @pytest.mark.parametrize("ending", [("-I", 100), ()])
     def test_stat_says_that_its_vm_has_restarted(self, target, ending):

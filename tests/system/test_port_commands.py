@@ -40,6 +40,14 @@ def test_a_failed_command_shows_its_messages_and_its_status():
     assert "its command ended with status 7" in run.errors
 
 
+def test_ctrl_c_at_a_commands_prompt_leaves_the_terminal_as_it_was():
+    asks = "exec:exec </dev/tty; stty -echo; echo Password: >&2; read word"
+    with on_terminal("vm", "--port", asks) as (tool, screen):
+        screen.expect("Password:")
+        os.write(screen.descriptor, b"\x03")
+        assert tool.wait(harness.BOOT_SECONDS) == 128 + signal.SIGINT
+
+
 @pytest.mark.parametrize("command", [("vm", "--port"), ("attach", "--listen", "unix:{}", "--port")])
 def test_a_signal_ends_the_wait_for_a_command_to_connect(command, tmp_path):
     words = [word.format(tmp_path / "line") for word in command]
@@ -109,12 +117,6 @@ class TestSerialOverLan:
             screen.expect("instructions")
             assert tool.wait(harness.BOOT_SECONDS) == 128 + signal.SIGINT
         assert bmc.PASSWORD not in screen.text
-
-    def test_ctrl_c_at_the_prompt_leaves_the_terminal_as_it_was(self, server):
-        with on_terminal("vm", "--port", server.port("-a")) as (tool, screen):
-            screen.expect("Password: ")
-            os.write(screen.descriptor, b"\x03")
-            assert tool.wait(harness.BOOT_SECONDS) == 128 + signal.SIGINT
 
     def test_the_escapes_of_ipmitool_reach_the_guest_as_text(self, server, target):
         with harness.tally_session("console", "echo", "--port", server.port()) as console:

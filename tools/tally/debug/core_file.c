@@ -22,7 +22,10 @@ static const struct note_layout {
 
 static bool fail(const struct core_file *core)
 {
-    return tally_fail(TALLY_ERROR_FILE, "cannot write %s: %s", core->path, strerror(errno));
+    bool is_disks_fault = errno == ENOSPC || errno == EDQUOT || errno == EFBIG || errno == EIO;
+
+    return tally_fail(is_disks_fault ? TALLY_ERROR_SYSTEM : TALLY_ERROR_FILE, "cannot write %s: %s",
+                      core->path, strerror(errno));
 }
 
 /* A file without a name goes away even if we are killed, but not every file system has those. */

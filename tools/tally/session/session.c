@@ -198,11 +198,12 @@ static void note_restarts(struct session *session)
     for (unsigned i = 0; i < session->info->vm_count; i++) {
         const struct tally_vm *vm = &session->info->vms[i];
         unsigned known = MAX(session->known_runs[i], 1U);
+        unsigned runs = vm->starts + (vm->state == TALLY_VM_STARTING);
 
-        if (!session->follows_runs || !choice_has_vm(&session->choice, i) || vm->starts <= known)
+        if (!session->follows_runs || !choice_has_vm(&session->choice, i) || runs <= known)
             continue;
-        session->restarts[i] += vm->starts - known;
-        session->known_runs[i] = vm->starts;
+        session->restarts[i] += runs - known;
+        session->known_runs[i] = runs;
         say("warning: vm %s has restarted, so the results cover %u of its runs", vm->name,
             session->restarts[i] + 1);
     }
