@@ -35,6 +35,7 @@ fuzz/%: $(BUILD)/fuzz/fuzz_%
 	@$(call fuzz_run,$(BUILD)/fuzz/corpus/$*,-max_total_time=$(FUZZ_SECONDS))
 
 # From the seeds alone, for a few seconds each.
+FUZZ_RUNS_formula := 20000
 FUZZ_RUNS_fuse := 200
 FUZZ_RUNS_bytecode := 2000
 FUZZ_RUNS_kernel := 5000

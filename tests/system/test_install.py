@@ -114,6 +114,14 @@ class TestContents:
         run("diff", "--recursive", SOURCE / "tools/lab", prefix / "lib/tallyvisor/lab")
         run("cmp", harness.BUILD / "tally.so", prefix / "lib/tallyvisor/tally.so")
 
+    def test_perfs_tables_come_with_their_licence(self, machine, way):
+        prefix = installed(way)
+        listed = run(prefix / "bin/tally", "list", "--cpu", "zen5", "metric",
+                     TALLY_CACHE=str(desk() / "no cache"), TALLY_MIRROR=f"file:{desk()}")
+        assert "frontend_bound" in listed.output and listed.errors == ""
+        for name in "NOTICE", "GPL-2.0":
+            assert "General Public" in (prefix / "share/doc/tallyvisor/pmu-events" / name).read_text()
+
     def test_the_c_example_builds_with_pkg_config(self, machine, way):
         run("sh", "-ec", 'eval "cc \\"\\$0\\" $(pkg-config --cflags --libs tally) -o count"',
             installed(way) / "share/doc/tallyvisor/examples/count.c",

@@ -131,7 +131,8 @@ def test_python_lays_structures_out_as_the_header_does():
     (["--cpu", "hsw", "tlb_flush"], r"TLB_FLUSH +TLB flushes\n.*\n +:STLB_ANY +r20bd +\w",
      "cycles  "),
     (["--cpu", "HSW", "flush:stlb"], r":STLB_ANY(?s:.*):u +in user mode(?s:.*):c=N", "DTLB_THREAD"),
-    (["--cpu", "skl", "frontend_retired"], r":DSB_MISS +r01c6 ", "refused"),
+    (["--cpu", "skl", "--details", "frontend_retired"],
+     r":DSB_MISS .*\n +cpu/event=0xc6,umask=0x1,config1=0x11/", "refused"),
     (["--cpu", "skl", "load_latency"], r"\[refused: load latency is counted only", "r01cd"),
     (["--cpu", "zen2"], r"cache-misses +r4843 .*\[counts demand data fills", "r003c"),
     (["--cpu", "zen2", "llc"], r"LLC-load-misses .*\[unavailable: ", "r412e"),
@@ -145,7 +146,7 @@ def test_list_needs_no_machine(args, shown, hidden):
 
 
 @pytest.mark.parametrize("args, message", [
-    (["--cpu", "vax"], "the known ones are nhm, "),
+    (["--cpu", "vax"], ", hsw, "),
     (["--cpu", "hsw", "("], "not a regular expression"),
     (["--cpu", "hsw", "nothing_like_it"], "no event's name matches"),
     (["--owners", "--cpu", "hsw"], "makes no use of"),

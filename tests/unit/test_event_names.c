@@ -366,6 +366,7 @@ static void a_cpu_without_a_table_may_borrow_one(void **state)
     use_model(VENDOR_AMD, 0x1a, 0x44, CORE_UNIFORM);
     assert_selector("loads", 0x0129 | BOTH);
     assert_selector("zen4::RETIRED_BRANCH_INSTRUCTIONS", 0xc2 | BOTH);
+    use_model(VENDOR_AMD, 0x1b, 0, CORE_UNIFORM);
     assert_refused("RETIRED_FAR_CONTROL_TRANSFERS", "no table for this CPU");
     assert_refused("hsw::INSTRUCTION_RETIRED", "another vendor's");
 }

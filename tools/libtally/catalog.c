@@ -33,17 +33,27 @@ static void start_libpfm(void)
     unsetenv("LIBPFM_ENCODE_INACTIVE");
 }
 
-static int first_event(const char *table)
+/* The library that is loaded may have more tables than the header that we were built with. */
+bool catalog_next_table(pfm_pmu_info_t *table)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
 
     pthread_once(&once, start_libpfm);
-    for (pfm_pmu_t pmu = PFM_PMU_NONE; table && pmu < PFM_PMU_MAX; pmu++) {
-        pfm_pmu_info_t info = {.size = sizeof(info)};
-
-        if (pfm_get_pmu_info(pmu, &info) == PFM_SUCCESS && strcmp(info.name, table) == 0)
-            return info.first_event;
+    for (unsigned pmu = table->pmu + 1; pmu < 2 * PFM_PMU_MAX; pmu++) {
+        *table = (pfm_pmu_info_t){.size = sizeof(*table)};
+        if (pfm_get_pmu_info(pmu, table) == PFM_SUCCESS && table->type == PFM_PMU_TYPE_CORE)
+            return true;
     }
+    return false;
+}
+
+static int first_event(const char *name)
+{
+    pfm_pmu_info_t table = {0};
+
+    while (name && catalog_next_table(&table))
+        if (strcmp(table.name, name) == 0)
+            return table.first_event;
     return -1;
 }
 

@@ -9,6 +9,7 @@
 #include "perf_events.h"
 
 /* Each returns false after the last. Start from a zeroed one. A NULL table has no events. */
+bool catalog_next_table(pfm_pmu_info_t *table); /* of a core */
 bool catalog_next_event(const char *table, pfm_event_info_t *event);
 bool catalog_next_attribute(const pfm_event_info_t *event, pfm_event_attr_info_t *attribute);
 

@@ -39,6 +39,7 @@ struct cpu {
     struct cpu_kind kinds[CPU_KINDS];
     bool is_modelled;          /* its counters are the lab's */
     unsigned general_counters; /* the most that a core has, if it is a target's */
+    unsigned threads, physical_cores, dies, packages; /* for metrics; 0 where it is not known */
 };
 
 /* libpfm4's name for the core's table of events, or NULL if it has none. */
@@ -46,6 +47,15 @@ const char *cpu_table(const struct cpu_model *model);
 
 /* The other way round. It sets the error, with a list of the names. */
 MUST_CHECK bool cpu_model_of_table(const char *name, struct cpu_model *model);
+
+/* Whether a relative's table may serve it too, as it does wherever libpfm4 is too old for it. */
+bool cpu_may_borrow_table(const struct cpu_model *model);
+
+/*
+ * Describes the CPU that libpfm4 or perf calls so, in a zeroed one. It fetches perf's tables if
+ * libpfm4 does not know the name.
+ */
+MUST_CHECK bool cpu_describe_named(struct cpu *cpu, const char *name);
 
 static inline struct cpu_kind *cpu_kind_of(struct cpu *cpu, enum core_type type)
 {

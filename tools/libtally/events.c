@@ -222,8 +222,14 @@ static bool add_event(struct event_list *list, struct span word, struct span gro
     list->events[index] =
         (struct tally_event){.name = list->names[index].chars, .joins_group = joins_group};
     list->public.count++;
-    return fill_event(list, index) || tally_fail(tally_error_code(), "event '%s': %s",
-                                                 list->names[index].chars, tally_error());
+    if (!fill_event(list, index))
+        return tally_fail(tally_error_code(), "event '%s': %s", list->names[index].chars,
+                          tally_error());
+    /* This says nothing about what is counted, and every metric's group has it. */
+    if (group_modifiers.length == strlen(":W") && group_modifiers.start[1] == 'W' &&
+        strncmp(list->names[index].chars, word.start, word.length) == 0)
+        text_fail(&list->names[index], "%.*s", (int)word.length, word.start);
+    return true;
 }
 
 static bool braces_error(void)

@@ -1,4 +1,5 @@
-/* tally/catalog.h: the generic events and libpfm4's, with what becomes of each on one CPU. */
+/* tally/catalog.h: the generic events, libpfm4's and perf's, with what becomes of each on one CPU.
+ */
 #include <cpuid.h>
 #include <stdlib.h>
 #include <string.h>
@@ -8,12 +9,17 @@
 #include "generic.h"
 #include "lab_events.h"
 #include "machine.h"
+#include "metric_book.h"
+#include "metrics.h"
+#include "perf_table.h"
 #include "tally/catalog.h"
 
-/* An entry's `note` is its own. Its other strings are constants, ours or libpfm4's. */
+/* An entry's `note` is its own. Its other strings are constants, ours or a table's. */
 struct tally_catalog {
     struct tally_catalog_entry *entries;
     unsigned count, capacity;
+    struct metric_book *book; /* it has the CPU too */
+    const struct perf_table *table;
 };
 
 static bool add_entry(struct tally_catalog *catalog, const struct cpu *cpu,
@@ -30,7 +36,7 @@ static bool add_entry(struct tally_catalog *catalog, const struct cpu *cpu,
         catalog->capacity = capacity;
     }
     entry.core_type = core_type_name(kind->model.type);
-    entry.table = cpu_table(&kind->model);
+    entry.table = entry.table ?: cpu_table(&kind->model);
     if (entry.has_code && lab_lacks(cpu, kind, entry.code)) {
         entry.support = TALLY_UNAVAILABLE;
         entry.note = NOT_MODELLED;
@@ -46,7 +52,8 @@ static bool add_own_event(struct tally_catalog *catalog, const struct cpu *cpu,
                           const struct cpu_kind *kind, const pfm_event_info_t *event,
                           const pfm_event_attr_info_t *umask)
 {
-    struct tally_catalog_entry entry = {.name = event->name, .description = event->desc};
+    struct tally_catalog_entry entry = {
+        .name = event->name, .description = event->desc, .category = "pfm"};
     struct text attributes = {0};
     struct encoding encoding = {0};
 
@@ -57,6 +64,7 @@ static bool add_own_event(struct tally_catalog *catalog, const struct cpu *cpu,
     }
     entry.has_code = catalog_encode(event, attributes.chars, &kind->model, &encoding);
     entry.code = encoding.code;
+    entry.extra = encoding.extra;
     if (!entry.has_code && !umask && catalog_needs_umask(event)) {
         entry.support = TALLY_NEEDS_UMASK;
     } else if (!entry.has_code) {
@@ -84,6 +92,8 @@ static bool add_kind(struct tally_catalog *catalog, const struct cpu *cpu,
                               .code = encoding.code,
                               .support = encoding.available ? TALLY_SUPPORTED : TALLY_UNAVAILABLE,
                               .has_code = encoding.available && !generic->source,
+                              .extra = encoding.extra,
+                              .category = generic->category,
                               .generic = true});
     }
     while (added && catalog_next_event(cpu_table(&kind->model), &event)) {
@@ -97,22 +107,81 @@ static bool add_kind(struct tally_catalog *catalog, const struct cpu *cpu,
     return added;
 }
 
-static struct tally_catalog *list_events(const struct cpu *cpu)
+static bool add_perf_events(struct tally_catalog *catalog, const struct cpu_kind *kind,
+                            bool with_uncore)
+{
+    const struct named_events *events = perf_events_of(&kind->model);
+
+    for (unsigned i = 0; events && i < events->count; i++) {
+        const struct named_event *event = &events->list[i];
+        struct encoding encoding = {0};
+        bool has_code = catalog_take_named(event, &kind->model, &encoding);
+
+        if ((with_uncore || !event->uncore) &&
+            !add_entry(catalog, &catalog->book->cpu, kind,
+                       (struct tally_catalog_entry){.name = event->name,
+                                                    .description = event->description,
+                                                    .note = has_code ? NULL : tally_error(),
+                                                    .table = events->table,
+                                                    .code = encoding.code,
+                                                    .support = has_code ? TALLY_SUPPORTED
+                                                                        : TALLY_NOT_ACCEPTED,
+                                                    .has_code = has_code,
+                                                    .deprecated = event->deprecated,
+                                                    .category = "pmu",
+                                                    .topic = event->topic,
+                                                    .long_description = event->long_description,
+                                                    .uncore = event->uncore,
+                                                    .extra = encoding.extra}))
+            return false;
+    }
+    return events;
+}
+
+static void bind_metrics(struct metric_book *book)
+{
+    for (unsigned i = 0; i < book->count; i++)
+        book_bind(book, &book->metrics[i]);
+}
+
+bool tally_catalog_add_tables(struct tally_catalog *catalog)
+{
+    const struct cpu_kind *kinds = catalog->book->cpu.kinds;
+
+    if (catalog->table)
+        return true;
+    for (const struct cpu_kind *kind = kinds; kind < kinds + CPU_KINDS; kind++) {
+        if (kind->present && !add_perf_events(catalog, kind, !catalog->table))
+            return false;
+        if (kind->present)
+            catalog->table = perf_table_of(&kind->model);
+    }
+    if (!book_add_tables(catalog->book))
+        return false;
+    bind_metrics(catalog->book);
+    return true;
+}
+
+static struct tally_catalog *list_events(const struct cpu *cpu, uint64_t tsc_khz)
 {
     struct tally_catalog *catalog = error_calloc(sizeof(*catalog));
+    bool worked = catalog && (catalog->book = book_open(cpu, tsc_khz));
 
-    for (unsigned kind = 0; catalog && kind < CPU_KINDS; kind++) {
-        if (cpu->kinds[kind].present && !add_kind(catalog, cpu, &cpu->kinds[kind])) {
-            tally_catalog_close(catalog);
-            return NULL;
-        }
+    for (unsigned kind = 0; worked && kind < CPU_KINDS; kind++)
+        worked = !cpu->kinds[kind].present || add_kind(catalog, cpu, &cpu->kinds[kind]);
+    if (!worked) {
+        tally_catalog_close(catalog);
+        return NULL;
     }
+    bind_metrics(catalog->book);
     return catalog;
 }
 
-struct tally_catalog *tally_catalog_open(const struct tally *tally)
+struct tally_catalog *tally_catalog_open(struct tally *tally)
 {
-    return list_events(&tally->description.cpu);
+    struct cpu cpu = metrics_describe_target(tally);
+
+    return list_events(&cpu, tally->description.info.tsc_khz);
 }
 
 /* Intel SDM volume 2A, CPUID leaf 1. */
@@ -137,18 +206,20 @@ struct tally_catalog *tally_catalog_for_cpu(const char *cpu, const char *machine
                                                              [MACHINE_KVM_INTEL] = "hsw",
                                                              [MACHINE_KVM_AMD] = "zen1"};
     struct cpu_model model = own_model();
-    struct cpu described = {0};
+    struct cpu described = {.threads = 1, .physical_cores = 1, .dies = 1, .packages = 1};
     enum machine_kind kind;
 
     if (!machine_read_kind(machine, &kind))
         return NULL;
     cpu = cpu ? cpu : lab_cpus[kind];
-    if (cpu && !cpu_model_of_table(cpu, &model))
+    if (cpu && !cpu_describe_named(&described, cpu))
         return NULL;
     described.is_modelled = kind != MACHINE_AUTO && tally_machine_is_modelled(machine_names[kind]);
-    cpu_describe(&described, &model);
-    cpu_kind_of(&described, model.type)->lacks_extra_registers = described.is_modelled;
-    return list_events(&described);
+    if (!cpu)
+        cpu_describe(&described, &model);
+    for (unsigned i = 0; i < CPU_KINDS; i++)
+        described.kinds[i].lacks_extra_registers = described.is_modelled;
+    return list_events(&described, 0);
 }
 
 void tally_catalog_close(struct tally_catalog *catalog)
@@ -158,6 +229,7 @@ void tally_catalog_close(struct tally_catalog *catalog)
     for (unsigned i = 0; i < catalog->count; i++)
         free((char *)catalog->entries[i].note);
     free(catalog->entries);
+    book_close(catalog->book);
     free(catalog);
 }
 
@@ -165,4 +237,14 @@ const struct tally_catalog_entry *tally_catalog_entry(const struct tally_catalog
                                                       unsigned index)
 {
     return index < catalog->count ? &catalog->entries[index] : NULL;
+}
+
+const struct tally_metric *tally_catalog_metric(const struct tally_catalog *catalog, unsigned index)
+{
+    return index < catalog->book->count ? &catalog->book->metrics[index].public : NULL;
+}
+
+const char *tally_catalog_group(const struct tally_catalog *catalog, const char *name)
+{
+    return catalog->table ? row_text(catalog->table->groups, name) : NULL;
 }

@@ -78,7 +78,8 @@ static bool choose_table(const struct spelling *spelling, const struct cpu_model
     if (!cpu_model_of_table(spelling->table.chars, &named))
         return false;
     *table = cpu_table(&named);
-    if (own ? strcmp(own, *table) == 0 : named.vendor == model->vendor)
+    if ((own && strcmp(own, *table) == 0) ||
+        (cpu_may_borrow_table(model) && named.vendor == model->vendor))
         return true;
     return tally_fail(TALLY_ERROR_INVALID, "the target's CPU is %s, not %s",
                       own ? own : "another vendor's", *table);

@@ -23,6 +23,8 @@ EXIT_STATUS = {
 }
 ENVIRONMENT = {
     "TALLY_PORT": "The running machine to use when no TARGET is given.",
+    "TALLY_EVENT_TABLES": "A copy of Linux's tools/perf/pmu-events/arch/x86, to use in place of "
+                          "the installed or downloaded tables of events.",
     "TALLY_CACHE": "Where the lab keeps what it downloads and builds (~/.cache/tallyvisor).",
     "TALLY_MIRROR": "The Debian mirror that the lab downloads from (the one in apt's settings).",
 }

@@ -53,8 +53,10 @@ static void take_reading(struct stat_job *job, const struct tally_reading *readi
         stat_take_tasks(job, reading, tasks);
     else if (job->options.json)
         stat_print_json(job, reading);
-    for (unsigned i = 0; !tasks && i < job->section_count; i++)
+    for (unsigned i = 0; !tasks && i < job->section_count; i++) {
         sheet_add(&job->sections[i].sheet, reading);
+        stat_add_metrics(job, &job->sections[i], reading, reading->vcpus, reading->vcpu_count);
+    }
 }
 
 static bool take_delta(struct stat_job *job, bool is_last)
@@ -88,6 +90,7 @@ static bool print_sections(struct stat_job *job)
 {
     for (unsigned i = 0; i < job->section_count && job->sections[i].sheet.runs; i++) {
         stat_gather_caveats(job, &job->sections[i].sheet);
+        stat_gather_metric_notes(job, &job->sections[i]);
         if (stat_prints_tables(job))
             stat_print_table(job, &job->sections[i]);
         else if (job->options.separator && !processes_are_listed(&job->processes))
@@ -247,8 +250,8 @@ static int stat_main(int argc, char **argv)
     if (!job.out)
         return STATUS_BAD_INPUT;
     if (local_command_run_hook(&job.session, "--pre", job.options.pre) &&
-        session_open(&job.session) && stat_group_cores(&job) && open_counters(&job) &&
-        stat_compare_begin(&job))
+        session_open(&job.session) && stat_group_cores(&job) && stat_open_metrics(&job) &&
+        open_counters(&job) && stat_compare_begin(&job))
         count(&job);
     tally_reading_free(job.summary.start);
     counter_set_close(&job.counters);

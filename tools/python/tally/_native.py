@@ -166,7 +166,24 @@ class ProgramResult(Structure):
 
 class CatalogEntry(Structure):
     _fields_ = [*_each(c_char_p, "name umask alias description note core_type table"),
-                ("code", c_uint64), ("support", c_uint), *_each(c_bool, "has_code generic")]
+                ("code", c_uint64), ("support", c_uint),
+                *_each(c_bool, "has_code generic deprecated"),
+                *_each(c_char_p, "category topic long_description uncore"), ("extra", c_uint64)]
+
+
+class MetricOptions(Structure):
+    _fields_ = [("size", c_size_t), *_each(c_char_p, "names events"),
+                *_each(c_bool, "gated no_group no_merge")]
+
+
+class Metric(Structure):
+    _fields_ = [*_each(c_char_p, "name description long_description groups formula threshold unit "
+                                 "core_type note"), *_each(c_bool, "available guest host")]
+
+
+class MetricValue(Structure):
+    _fields_ = [*_each(c_double, "value coverage"), ("note", c_char_p),
+                *_each(c_bool, "available known has_threshold past_threshold")]
 
 
 class Upload(Structure):
@@ -293,6 +310,13 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "catalog_for_cpu": (c_void_p, c_char_p, c_char_p),
     "catalog_entry": (POINTER(CatalogEntry), c_void_p, c_uint),
     "catalog_close": (None, c_void_p),
+    "catalog_add_tables": (c_bool, c_void_p),
+    "catalog_metric": (POINTER(Metric), c_void_p, c_uint),
+    "metrics_open": (c_void_p, c_void_p, POINTER(MetricOptions)),
+    "metrics_close": (None, c_void_p),
+    "metrics_events": (c_char_p, c_void_p),
+    "metric": (POINTER(Metric), c_void_p, c_uint),
+    "metric_compute": (MetricValue, c_void_p, c_uint, POINTER(Events), POINTER(Reading), c_uint),
     "sampler_open": (c_void_p, c_void_p, POINTER(StreamOptions), POINTER(SamplerOptions)),
     "tracer_open": (c_void_p, c_void_p, POINTER(StreamOptions), OnRecord),
     "tracer_add": (c_bool, c_void_p, c_uint, POINTER(Aggregation)),

@@ -3,7 +3,7 @@ import dataclasses
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from . import _native
+from . import _native, metric
 from .reading import Reading
 
 
@@ -27,8 +27,9 @@ class Counter:
     """Made by Machine.counter(). It covers the whole machine unless it is attached."""
 
     def __init__(self, handle: int, call: Callable[..., Any],
-                 vm_name: Callable[[int], str]) -> None:
+                 vm_name: Callable[[int], str], metrics: _native.Handle | None = None) -> None:
         self._handle: int | None = handle
+        self._metrics = metrics
         self._machine_call, self._vm_name = call, vm_name
         self._names = [event.name for event in self.events]
 
@@ -79,6 +80,13 @@ class Counter:
         """The totals over all the times that it has been started."""
         flags = reasons * _native.READ_REASONS | exit_times * _native.READ_EXIT_TIMES
         return Reading(self._call("read", flags), self._names, self._vm_name)
+
+    def metrics(self, reading: Reading) -> list[metric.MetricValue]:
+        """Those that it was opened with, over all the vCPUs of one of its readings."""
+        if reading._events is not self._names:
+            raise _native.BadInput("the reading is not of this counter")
+        events = self._call("info").contents.events
+        return metric.compute(self._metrics, events, reading) if self._metrics else []
 
     def close(self) -> None:
         handle, self._handle = self._handle, None

@@ -13,6 +13,7 @@ from ._native import Text, Texts, check, decode, encode, library, unsigned
 from .catalog import KnownEvent, read_catalog
 from .config import Config
 from .counter import Counter
+from .metric import KnownMetric, read_metrics
 from .probe import Probe
 from .stream import Sampler, Stream, Tracer
 
@@ -391,9 +392,13 @@ class Machine:
         return ProgramResult(result.status, stdout, stderr, result.lost_bytes,
                              result.elapsed_ns / 1e9, result.file_requests)
 
-    def events(self) -> list[KnownEvent]:
+    def events(self, *, perf: bool = False) -> list[KnownEvent]:
+        """Those that its CPU has. `perf` adds the events of perf's tables."""
+        return read_catalog(self._call("catalog_open"), perf)
+
+    def metrics(self) -> list[KnownMetric]:
         """Those that its CPU has."""
-        return read_catalog(self._call("catalog_open"))
+        return read_metrics(self._call("catalog_open"))
 
     def working_set(self, vm: str, page_bytes: int = 0) -> WorkingSet:
         """What the VM has touched since the last call. The first call begins to track it."""
@@ -477,18 +482,25 @@ class Machine:
     def counter(self, events: str | Iterable[str] | None = None, *, vm: str | None = None,
                 cores: Iterable[int] | None = None, gated: bool = False,
                 regions: bool | None = None, exit_times: bool = False,
-                keep_unavailable: bool = False) -> Counter:
+                keep_unavailable: bool = False,
+                metrics: str | Iterable[str] | None = None) -> Counter:
         """`events` are as for `tally stat -e`; None means the six default ones.
 
-        An event that cannot be counted is an error, unless `keep_unavailable` is set.
+        `metrics` are as for -M. Their events are added, and Counter.metrics() computes them.
+        An event that cannot be counted is an error, unless `keep_unavailable` or `metrics` is set.
         With a program, `regions` is the default, here and for streams: Linux's boot is left out.
         """
-        listed = _native.event_list(events)
+        listed, chosen = _native.event_list(events), None
+        if metrics is not None:
+            options = _native.sized(_native.MetricOptions, names=_native.event_list(metrics),
+                                    events=listed, gated=gated)
+            chosen = _native.Handle(self._call("metrics_open", options), "metrics_close")
+            listed, keep_unavailable = _native.library().tally_metrics_events(chosen), True
         flags = (gated * _native.SET_GATED | self._in_regions(regions) * _native.SET_REGIONS
                  | exit_times * _native.SET_EXIT_TIMES
                  | keep_unavailable * _native.SET_KEEP_UNAVAILABLE)
         counter = Counter(check(self._call("set_open", listed, flags)), self._call_with,
-                          self._vm_name)
+                          self._vm_name, chosen)
         self._counters.append(counter)
         if vm is not None:
             counter.attach_vm(vm)

@@ -108,12 +108,12 @@ double reason_mean_ns(const struct tally_info *info, uint64_t tsc, uint64_t exit
 }
 
 /* Welford's method. A long double holds any count exactly. */
-void series_add(struct series *series, uint64_t value)
+void series_add(struct series *series, long double value)
 {
-    long double distance = (long double)value - series->mean;
+    long double distance = value - series->mean;
 
     series->mean += distance / ++series->runs;
-    series->squares += distance * ((long double)value - series->mean);
+    series->squares += distance * (value - series->mean);
 }
 
 uint64_t series_mean(const struct series *series)

@@ -90,7 +90,7 @@ uint64_t reading_elapsed_tsc(const struct tally_reading *reading);
 double ticks_to_ns(const struct tally_info *info, double ticks);
 double reason_mean_ns(const struct tally_info *info, uint64_t tsc, uint64_t exits);
 
-void series_add(struct series *series, uint64_t value);
+void series_add(struct series *series, long double value);
 uint64_t series_mean(const struct series *series);
 
 /* As perf gives it: the standard deviation of the mean, in percent of the mean. */

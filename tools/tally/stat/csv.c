@@ -160,13 +160,41 @@ static void print_reason(const struct stat_job *job, const struct section *secti
     }
 }
 
+/* As in perf, a metric's row has no count, and its name follows its unit in the last column. */
+static void print_metric(const struct stat_job *job, const struct section *section, unsigned index,
+                         enum tally_side side)
+{
+    const struct tally_metric *metric = tally_metric(job->metrics.list, index);
+    const struct metric_figure *figure = &section->metrics[index][side];
+    struct text name = {0};
+
+    put_keys(job, section, NULL);
+    for (unsigned column = 0; column < 3; column++)
+        put_field(job, "%s", "");
+    if (job->options.runs > 1)
+        put_field(job, "%.2f%%", series_deviation(&figure->series));
+    put_field(job, "%s", "");
+    put_field(job, "%.2f", figure->series.runs ? coverage_percent(figure->coverage) : 0);
+    put_field(job, "%s", metric_text(figure).chars);
+    text_add(&name, "%s%s%s", metric->unit, *metric->unit ? "  " : "", metric->name);
+    if (!has_modifier(metric->name, "GH") || (metric->guest && metric->host))
+        text_add(&name, "%s%c", has_modifier(metric->name, "uk") ? "" : ":", *side_names[side]);
+    if (metric->core_type)
+        text_add(&name, " [%s]", metric->core_type);
+    put(job, name.chars, "\n");
+}
+
 void stat_print_csv(const struct stat_job *job, const struct section *section)
 {
     enum tally_exit order[TALLY_EXIT_COUNT];
     unsigned count = sheet_rank_reasons(&section->sheet, order);
 
-    for (unsigned event = 0; event < section->sheet.events->count; event++)
+    for (unsigned event = 0; event < section->sheet.events->count && !job->metrics.only; event++)
         print_event(job, section, event);
+    for (unsigned i = 0; i < job->metrics.count; i++)
+        for (enum tally_side side = TALLY_GUEST; side <= TALLY_HOST; side++)
+            if (metric_has_side(tally_metric(job->metrics.list, i), side))
+                print_metric(job, section, i, side);
     for (unsigned i = 0; i < count; i++)
         print_reason(job, section, order[i]);
 }

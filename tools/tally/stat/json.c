@@ -167,7 +167,8 @@ static void print_row(const struct stat_job *job, const struct place *place, uns
     json_t *row = json_object();
 
     need_memory(row);
-    if (event_has_side(&job->counters.info->events->list[event], place->side)) {
+    if (event_has_side(&job->counters.info->events->list[event], place->side) &&
+        !job->metrics.only) {
         add_keys(row, job, place);
         add_count(row, job, event, count);
         add_activity(row, job, place);
@@ -178,6 +179,37 @@ static void print_row(const struct stat_job *job, const struct place *place, uns
         json_dumpf(row, job->out, JSON_FLAGS);
         fputc('\n', job->out);
     }
+    json_decref(row);
+}
+
+/* A metric cannot be summed, so it has neither `event` nor `value`, and is a whole section's. */
+void stat_print_json_of_metric(const struct stat_job *job, const struct section *section,
+                               unsigned index, enum tally_side side)
+{
+    const struct tally_metric *metric = tally_metric(job->metrics.list, index);
+    const struct tally_metric_value *value = &section->metrics[index][side].last;
+    const struct scope *scope = &section->sheet.scope;
+    json_t *row = json_object();
+
+    need_memory(row);
+    add_keys(row, job, &(struct place){.side = side});
+    json_object_set_new(
+        row, "vm", string(scope->vm != SCOPE_ANY ? job->session.info->vms[scope->vm].name : NULL));
+    json_object_set_new(row, "core", number(scope->core != SCOPE_ANY, (uint64_t)scope->core));
+    if (job->groups)
+        json_object_set_new(row, job->options.level->key,
+                            number(section->group, section->group ? section->group->number : 0));
+    json_object_set_new(row, "metric", string(metric->name));
+    json_object_set_new(row, "metric_value", value->known ? json_real(value->value) : json_null());
+    json_object_set_new(row, "metric_unit", string(metric->unit));
+    json_object_set_new(row, "core_type", string(metric->core_type));
+    json_object_set_new(row, "coverage", json_real(value->known ? value->coverage : 0));
+    json_object_set_new(row, "past_threshold",
+                        value->has_threshold ? json_boolean(value->past_threshold) : json_null());
+    json_object_set_new(row, "note", string(value->note ?: metric->note));
+    add_settings(row, job);
+    json_dumpf(row, job->out, JSON_FLAGS);
+    fputc('\n', job->out);
     json_decref(row);
 }
 

@@ -39,6 +39,11 @@ static void note_unavailable(const struct stat_job *job, unsigned first, bool *i
         note(job, "%s", event_describe(&events->list[first]).chars);
 }
 
+static void note_plainly(const struct stat_job *job, const char *text)
+{
+    note(job, "%s", text);
+}
+
 static void note_events(const struct stat_job *job)
 {
     const struct tally_events *events = job->counters.info->events;
@@ -136,6 +141,7 @@ void stat_print_notes(const struct stat_job *job)
 
     if (stat_prints_tables(job))
         fputc('\n', job->out);
+    stat_print_metric_notes(job, note_plainly);
     note_events(job);
     note_caveats(job);
     note_method(job);

@@ -247,6 +247,7 @@ void stat_parse(struct stat_job *job, int argc, char **argv)
                    {"Intervals and runs", run_specs, ARRAY_SIZE(run_specs), take_run_option,
                     options},
                    control_options(&job->control),
+                   stat_metric_options(&job->metrics),
                    choice_options(&job->session.choice),
                    stat_core_options(options),
                    processes_options(&job->processes),

@@ -100,6 +100,8 @@ static void add_all(struct stat_job *job)
 
 void stat_make_sections(struct stat_job *job)
 {
+    for (unsigned i = 0; i < job->section_count; i++)
+        g_free(job->sections[i].metrics);
     free(job->sections);
     job->sections = NULL;
     add_all(job);

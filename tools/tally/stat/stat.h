@@ -7,6 +7,7 @@
 #include "compare/compare.h"
 #include "format/cell.h"
 #include "format/sheet.h"
+#include "metrics.h"
 #include "session/control.h"
 #include "session/processes.h"
 #include "session/working_set.h"
@@ -48,6 +49,7 @@ struct section {
     bool has_self;
     const struct core_group *group; /* or NULL */
     struct sheet sheet;
+    struct metric_figure (*metrics)[TALLY_SELF]; /* for each metric and side, or NULL */
 };
 
 /* For --compare. */
@@ -67,6 +69,7 @@ struct stat_job {
     struct working_sets working_sets;
     struct processes processes;
     struct stat_comparing comparing;
+    struct stat_metrics metrics;
     GPtrArray *task_sums;      /* of struct task_counts, for the sections' runs */
     unsigned run;              /* from 1 */
     unsigned taken;            /* runs or intervals */
@@ -200,6 +203,8 @@ void stat_print_table(const struct stat_job *job, const struct section *section)
 void stat_print_csv(const struct stat_job *job, const struct section *section);
 void stat_print_csv_working_sets(const struct stat_job *job);
 void stat_print_json(const struct stat_job *job, const struct tally_reading *reading);
+void stat_print_json_of_metric(const struct stat_job *job, const struct section *section,
+                               unsigned index, enum tally_side side);
 void stat_print_json_of_tasks(const struct stat_job *job, const struct tally_reading *reading,
                               const GPtrArray *tasks);
 

@@ -125,6 +125,38 @@ static void print_ratio(struct table *table, unsigned event, bool *is_first)
     end_row(table);
 }
 
+static struct text metric_label(const struct tally_metric *metric)
+{
+    struct text label = metric_title(metric);
+
+    if (*metric->unit)
+        text_add(&label, " (%s)", metric->unit);
+    return label;
+}
+
+static void print_metric(struct table *table, const struct tally_metric *metric,
+                         const struct metric_figure *figures)
+{
+    struct text past = {0};
+    double coverage = 1;
+
+    begin_row(table, table->name_width, metric_label(metric).chars);
+    for (enum tally_side side = TALLY_GUEST; side <= TALLY_HOST; side++) {
+        const struct metric_figure *figure = &figures[side];
+
+        put_side(table, metric_has_side(metric, side) ? metric_text(figure).chars : "-",
+                 &figure->series);
+        coverage = figure->series.runs ? MIN(coverage, figure->coverage) : coverage;
+        if (2 * figure->past_threshold > figure->series.runs)
+            text_add(&past, "%s%s", past.length ? " and " : "", side_names[side]);
+    }
+    if (coverage < 1)
+        fprintf(table->out, "  (%.2f%%)", coverage_percent(coverage));
+    if (past.length)
+        fprintf(table->out, "  past its threshold in %s", past.chars);
+    end_row(table);
+}
+
 static void print_single(struct table *table, const char *name, const struct series *series,
                          void (*put_it)(struct table *, const struct series *))
 {
@@ -290,13 +322,21 @@ void stat_print_table(const struct stat_job *job, const struct section *section)
             width = MAX(width, strlen(BOUND_PREFIX) + strlen(events->list[i].name));
         table.name_width = MAX(MAX(table.name_width, LEAST_NAME_WIDTH), (int)width);
     }
+    for (unsigned i = 0; i < job->metrics.count; i++)
+        table.name_width =
+            MAX(table.name_width, (int)metric_label(tally_metric(job->metrics.list, i)).length);
     print_heading(&table, section);
-    for (unsigned i = 0; i < events->count; i++)
+    for (unsigned i = 0; i < events->count && !job->metrics.only; i++)
         print_event(&table, i);
-    for (unsigned i = 0; i < events->count; i++)
+    for (unsigned i = 0; i < events->count && !job->metrics.only; i++)
         print_ratio(&table, i, &is_first);
+    if (job->metrics.count && !job->metrics.only)
+        end_row(&table);
+    for (unsigned i = 0; i < job->metrics.count; i++)
+        print_metric(&table, tally_metric(job->metrics.list, i), section->metrics[i]);
     print_activity(&table);
-    print_bounds(&table);
+    if (!job->metrics.only)
+        print_bounds(&table);
     if (job->options.per_reason)
         print_reasons(&table);
 }

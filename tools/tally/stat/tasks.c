@@ -32,6 +32,9 @@ void stat_take_tasks(struct stat_job *job, const struct tally_reading *reading,
             sheet_add_rows(&job->sections[i].sheet, reading, rows, tasks->len);
         else
             sheet_add(&job->sections[i].sheet, reading);
+        stat_add_metrics(job, &job->sections[i], reading,
+                         job->processes.pids ? rows : reading->vcpus,
+                         job->processes.pids ? tasks->len : reading->vcpu_count);
     }
     g_free(rows);
     job->task_sums = job->task_sums ?: g_ptr_array_new_with_free_func(g_free);
@@ -67,7 +70,9 @@ static void print_csv(const struct stat_job *job, const struct task_counts *task
     section.sheet.events = job->counters.info->events;
     section.sheet.unscaled = job->options.unscaled;
     sheet_add_rows(&section.sheet, NULL, &task->row, 1);
+    stat_add_metrics(job, &section, NULL, &task->row, 1);
     stat_print_csv(job, &section);
+    g_free(section.metrics);
 }
 
 static int width_of(const struct tally_event *event)
