@@ -44,6 +44,7 @@ FUZZ_RUNS_sample_data := 2000
 FUZZ_RUNS_script := 5000
 FUZZ_RUNS_source := 2000
 FUZZ_RUNS_user_code := 2000
+FUZZ_RUNS_compare := 2000
 FUZZ_RUNS_config := 20000
 FUZZ_RUNS_devices := 4000
 FUZZ_RUNS_events := 800

@@ -19,6 +19,7 @@ EXIT_STATUS = {
     "1": "A guest failed.",
     "2": "Bad usage or input.",
     "3": "The hypervisor or the machine failed, or the output could not be written.",
+    "4": "A comparison found a change above a limit of --fail-above.",
     "124": "The time-out came.",
 }
 ENVIRONMENT = {

@@ -13,4 +13,4 @@ extern const struct command attach_command, check_command, list_command, run_com
 extern const struct command image_command, record_command, selftest_command;
 extern const struct command console_command, mpstat_command, stat_command, top_command, vm_command;
 extern const struct command probe_command, report_command, trace_command;
-extern const struct command compare_command, gdb_command;
+extern const struct command compare_command, export_command, gdb_command;

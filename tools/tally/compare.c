@@ -24,9 +24,9 @@ enum file_option {
 };
 
 static const struct option_spec specs[] = {
-    [VM] = {"vm", "NAME", "compare only that VM (default: the sum of all)"},
+    [VM] = {"vm", "NAME", "compare only the named VM (default: the sum of all)"},
     [JSON] = {"j,json", NULL, "write the comparison as JSON"},
-    [OUTPUT] = {"o,output", "FILE", "write it there, and not to standard output"},
+    [OUTPUT] = {"o,output", "FILE", "write the comparison to FILE, and not to standard output"},
 };
 
 struct compare_job {

@@ -10,10 +10,10 @@
 #include "core/lib/text.h"
 
 static const struct command *const commands[] = {
-    &run_command,      &stat_command,    &compare_command, &record_command, &trace_command,
-    &probe_command,    &report_command,  &top_command,     &mpstat_command, &list_command,
-    &vm_command,       &console_command, &attach_command,  &check_command,  &image_command,
-    &selftest_command, &gdb_command};
+    &run_command,   &stat_command,     &compare_command, &record_command, &trace_command,
+    &probe_command, &report_command,   &top_command,     &mpstat_command, &export_command,
+    &list_command,  &vm_command,       &console_command, &attach_command, &check_command,
+    &image_command, &selftest_command, &gdb_command};
 
 static void print_usage(FILE *out)
 {

@@ -88,7 +88,7 @@ struct change change_between(const struct estimate *a, const struct estimate *b,
         t = gsl_cdf_tdist_Qinv(
             (100 - confidence) / 200,
             degrees_of_freedom(ratio * ratio * before.variance, a->runs, after.variance, b->runs));
-    change.percent = a->mean == b->mean ? 0 : 100 * (b->mean - a->mean) / a->mean;
+    change.percent = a->mean == b->mean ? 0 : fmax(100 * (b->mean - a->mean) / a->mean, -100);
     change.low = is_exact ? change.percent : 100 * (least_ratio(after, before, t) - 1);
     change.high = is_exact ? change.percent : 100 * (1 / least_ratio(before, after, t) - 1);
     change.verdict = judge(&change, is_exact);

@@ -14,8 +14,8 @@ enum compare_option {
 
 static const struct option_spec specs[] = {
     [FAIL_ABOVE] = {"fail-above", "LIMITS",
-                    "end with status 4 past one, such as instructions=1%; " MAY_BE_REPEATED},
-    [CONFIDENCE] = {"confidence", "PERCENT", "of the intervals (default 95)"},
+                    "end with status 4 on a rise above, say, instructions=1%; " MAY_BE_REPEATED},
+    [CONFIDENCE] = {"confidence", "PERCENT", "the confidence of the intervals (default 95)"},
     [MARKDOWN] = {"markdown", NULL, "write the comparison as Markdown"},
 };
 

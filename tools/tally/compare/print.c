@@ -11,6 +11,8 @@
 
 /* Below this many percent, two decimal places would hide a change. */
 #define SMALL_PERCENT 0.1
+/* And below this count, rounding a mean would. */
+#define SMALL_COUNT 100
 
 enum column {
     EVENT,
@@ -57,6 +59,9 @@ static char *mean_cell(const struct quantity *quantity)
         return g_strdup(quantity ? "not counted" : "-");
     if (strcmp(quantity->key, SECONDS_NAME) == 0)
         return g_strdup_printf("%.6f", quantity->estimate.mean);
+    if (quantity->estimate.mean < SMALL_COUNT &&
+        quantity->estimate.mean != round(quantity->estimate.mean))
+        return g_strdup_printf("%.1f", quantity->estimate.mean);
     if (quantity->estimate.mean >= (double)INT64_MAX)
         return g_strdup_printf("%.4g", quantity->estimate.mean);
     return g_strdup(cell_count(true, (uint64_t)round(quantity->estimate.mean)).chars);

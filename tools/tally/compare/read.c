@@ -14,7 +14,10 @@
 #include "measurement.h"
 
 #define MAX_QUANTITIES 4096
-#define MAX_FIGURE     1e30
+
+/* Between these, no square or ratio overflows. */
+#define LEAST_FIGURE 1e-20
+#define MOST_FIGURE  1e20
 
 struct reader {
     struct measurement *measurement;
@@ -311,7 +314,8 @@ static const char *fault_of(const json_t *row)
         double number = json_number_value(value);
 
         if (value ? !json_is_null(value) &&
-                        (!json_is_number(value) || number < 0 || number > MAX_FIGURE)
+                        (!json_is_number(value) ||
+                         (number != 0 && (number < LEAST_FIGURE || number > MOST_FIGURE)))
                   : i == 0)
             return keys[i];
     }
