@@ -78,6 +78,7 @@ SAVED = {
     "jq -sS": lambda text: json.dumps([json.loads(line) for line in text.splitlines()], indent=2,
                                       sort_keys=True),
     "appended": lambda text: re.sub(r'"run": \d', '"run": 1', text),
+    "summary": lambda text: text + text.replace('"vm"', '"summary": true, "vm"'),
     "named twice": lambda text: re.sub("(.*\n)", r"\1\1", text),
     "with its side": lambda text: text.replace("instructions", "INSTRUCTIONS:Gp"),
 }
@@ -96,6 +97,7 @@ def test_intervals_vcpus_and_reasons_add_up_and_their_times_count_once():
             for event in ("instructions", "cycles")
             for side, reason, ns, exits in (("GUEST", None, 100, 3), ("HOST", "IO", 20, 1),
                                             ("HOST", "CPUID", 30, 2))]
+    rows.insert(0, row(1, None, interval=0.1, vm="a", ns=0, exits=0))
     seen = result(rows, rows + rows)
     assert (seen["a"]["runs"], seen["b"]["runs"]) == (1, 2)
     assert {(it["event"], it["side"]): it["b"] for it in seen["rows"]} == pytest.approx({
@@ -202,12 +204,13 @@ def test_users_text_stays_text(tmp_path):
 
 
 @pytest.mark.parametrize("args, cause", [
-    (("--compare", "true"), ""),
+    (("--compare", "true"), "--compare"),
     (("--compare", "true", " "), "command B is empty"),
     (("--compare", "'true", "true"), "closing quotation mark"),
     (("--compare", "true", "no-such-program"), "cannot run no-such-program"),
     (("--compare", "true", "true", "--", "ls"), "two commands"),
     (("--compare", "true", "true", "-I", "100"), "does not go with"),
+    (("--compare", "true", "true", "-r", "0"), "does not go with"),
     (("--fail-above", "cycles=1%", "--", "true"), "--compare is needed"),
 ])
 def test_commands_that_cannot_be_compared_are_refused_before_booting(args, cause):

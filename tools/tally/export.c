@@ -165,10 +165,11 @@ static void settle_path(struct export_options *options)
 }
 
 /* So that --port a b c is three machines. */
-static const char *respell_port(char **word)
+static const char *respell_port(char **first, char **word)
 {
     g_autofree char *option = g_strconcat("--port=", *word, NULL);
 
+    (void)first;
     return **word == '-' && (*word)[1] ? *word : g_intern_string(option);
 }
 

@@ -88,7 +88,8 @@ static void add_event(struct measurement *measurement, const json_t *row, bool t
     g_free(name.shown);
     g_free(name.key);
     if (json_is_null(json_object_get(row, "value"))) {
-        quantity->sum.is_incomplete = true;
+        /* Nothing is missing from an interval in which counting was off, as with --delay. */
+        quantity->sum.is_incomplete |= number_of(row, "ns") > 0;
         quantity->note = quantity->note ?: g_strdup(string_of(row, "note"));
         return;
     }
@@ -296,11 +297,11 @@ static void take_row(struct reader *reader, json_t *row)
     take_in_block(reader, row);
 }
 
-/* A program's own JSON may be among them. */
+/* A program's own JSON may be among them, and --summary repeats what the intervals have said. */
 static bool is_row(const json_t *object)
 {
     return json_is_number(json_object_get(object, "run")) && string_of(object, "event") &&
-           side_of(object) != NO_SIDE;
+           side_of(object) != NO_SIDE && !json_is_true(json_object_get(object, "summary"));
 }
 
 /* Returns the key that does not hold a count, or NULL. */

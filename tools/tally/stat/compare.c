@@ -91,6 +91,12 @@ void stat_compare_settle(struct stat_job *job)
         return;
     if (options->separator || options->interval_ms)
         usage_error("stat", "--compare does not go with", options->separator ? "-x" : "-I");
+    if (options->repeats_for_ever || options->counts_nothing)
+        usage_error("stat", "--compare does not go with",
+                    options->counts_nothing ? "--null" : "-r 0");
+    if (job->session.local.words)
+        usage_error("stat", "--compare counts its own guest, so on a --port it does not go with",
+                    "-a, -C, -p or --vm");
     if (options->json)
         comparing->options.format = COMPARE_JSON;
     options->json = true;
