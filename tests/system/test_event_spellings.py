@@ -30,8 +30,8 @@ def values(stat):
 
 
 def test_every_spelling_counts_the_same(live):
-    spellings = ["cpu/event=0xc0,umask=0/G", "cpu/instructions/kG", "cpu_core/r0xc0/G", "r0xc0:Gppp",
-                 "instructions/period=5/G", "instructions:GPISeb"]
+    spellings = ["cpu/event=0xc0,umask=0/G", "cpu/instructions/kG", "cpu_core/r0xc0/G",
+                 "r0xc0:Gppp", "instructions/period=5/G", "instructions:GPISeb"]
     stat = live.count_run("known", "-x,", "-e", ",".join(spellings),
                           "-e", "{cpu/config=0xc0,name=work/,bpu-read}:G",
                           "-e", "branches:G,cpu/event=192/")
@@ -53,7 +53,7 @@ def test_times_agree_with_the_ticks(live, method):
         assert clock["value"] == pytest.approx(clock["ns"], abs=1)
     guest = seen["task-clock", "GUEST"]["value"]
     # This guest never leaves ring 0.
-    assert (seen["user_time", "GUEST"]["value"], seen["system_time", "GUEST"]["value"]) == (0, guest)
+    assert [seen[f"{name}_time", "GUEST"]["value"] for name in ("user", "system")] == [0, guest]
     assert seen["duration_time", "GUEST"]["value"] > guest
 
 
@@ -83,7 +83,8 @@ def test_the_rest_is_counted_beside_what_cannot_be(live, machine):
         assert seen[name]["value"] is None and reason in seen[name]["note"]
     assert seen["instructions"]["value"] == int(INSTRUCTIONS)
     table = live.count_run("known", "-e", events)
-    assert f"{MANY[0]} is unavailable: " in table.text and UNSUPPORTED in " ".join(table.cells("cs"))
+    assert f"{MANY[0]} is unavailable: " in table.text
+    assert UNSUPPORTED in " ".join(table.cells("cs"))
 
 
 def test_a_weak_group_is_split_and_a_pinned_event_keeps_its_counter(live):
@@ -118,7 +119,8 @@ def test_record_samples_the_clocks_by_timer(live, tmp_path):
 def test_without_a_pmu_the_clocks_still_count(machine):
     with sessions.running(machine, guests.section("known", KNOWN.args, autostart="no"),
                           faults="pmu=off") as live:
-        stat = live.count_run("known", "-x,", "-e", "task-clock:G,cycles:G,rc0:G,branches:G,user_time")
+        stat = live.count_run("known", "-x,", "-e",
+                              "task-clock:G,cycles:G,rc0:G,branches:G,user_time")
     assert [row[0] for row in stat.rows[1:]] == [UNSUPPORTED] * 4 and float(stat.rows[0][0]) > 0
     assert stat.run.errors.count(" is unavailable: ") == 4
 

@@ -87,9 +87,8 @@ def test_repeats_of_a_booted_guest_that_fails_go_to_standard_error(machine):
 
 @pytest.mark.machines(harness.QEMU_AMD)
 def test_a_dead_event_has_no_count(machine):
-    stat = boot_and_stat(machine, *guests.bare("spin", memory="2M"), "-x,",
-                         "-I", 100, "--interval-count", 1, faults="dead-event=0229")
-    rows = {row[3]: row[1] for row in stat.rows}
+    stat = boot_and_stat(machine, *Counted(work=5000).args, "-x,", faults="dead-event=0229")
+    rows = {row[2]: row[0] for row in stat.rows}
     assert rows["stores:G"] == "<not supported>" and int(rows["instructions:G"]) > 0
     assert "stores is unavailable: " in stat.run.errors
 
