@@ -126,8 +126,9 @@ uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector)
         return MSR_OFFCORE_RSP_0;
     case 0x01bb:
     case 0x012b:
-    case 0x02b7: /* the E-cores' */
         return MSR_OFFCORE_RSP_1;
+    case 0x02b7: /* the E-cores'; on Sapphire Rapids it is EXE.AMX_BUSY */
+        return core == INTEL_GOLDEN_COVE ? 0 : MSR_OFFCORE_RSP_1;
     case 0x01cd:
         return MSR_PEBS_LD_LAT;
     case 0x05d0:

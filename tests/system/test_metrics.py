@@ -33,7 +33,7 @@ def test_a_metric_is_its_formula_over_the_counts(live, machine):
     for side in "GUEST", "HOST":
         ratio = counts["instructions", side] / counts["cycles", side]
         assert metrics["IPC", side]["metric_value"] == pytest.approx(ratio, rel=1e-9)
-        assert metrics[MODELLED[machine], side]["metric_value"] == pytest.approx(ratio, rel=1e-3)
+        assert metrics[MODELLED[machine], side]["metric_value"] == pytest.approx(ratio, rel=1e-9)
         for name, reason in (UNMODELLED, "the lab does not model"), (UNCORE, "only the cores"):
             row = metrics[name[machine], side]
             assert row["metric_value"] is None and reason in row["note"]

@@ -39,11 +39,12 @@ def list_with(*args, status=harness.CLEAN, **variables):
     ("--cpu zen4 --no-desc ex_ret_brn_misp$", r"r00c3 *\n", "Retired"),
     ("--cpu zen2 hw sw", r"\n  cycles (?s:.*)\n  task-clock ", "LLC-loads"),
     ("--cpu hsw cache", r"\n  LLC-loads (?s:.*)\n  ICACHE ", "\n  cycles "),
-    ("--cpu zen4 metricgroup", r"\n  PipelineL1 .*\n    frontend_bound\n", "ex_ret_ops"),
+    ("--cpu zen4 metricgroup", r"\n  PipelineL1.*\n    frontend_bound\n", "ex_ret_ops"),
     ("--cpu hsw --raw-dump hw", r"^instructions cycles .*\n$", "HW_"),
     ("--cpu hsw unc_cbo_cache", r"unc_cbo_cache_lookup.* \[refused: .*only the cores", "r00"),
     ("--cpu hsw pmu", r"uops_issued.any", "unc_"),
     ("--cpu skl -v mem_inst_retired.any", r"This event|Counts all retired memory", "\n\n\n"),
+    ("--cpu spr exe.amx_busy", r"exe.amx_busy +r02b7 ", "refused"),
     ("--cpu bobcat retired_instr", r"Events of amd64_fam14h_bobcat", "perf's"),
 ])
 def test_list_speaks_perfs_words(args, shown, hidden):
@@ -71,7 +72,7 @@ def test_perfs_codes_agree_with_libpfm4s(cpu):
              if "." in name and code and codes.get(name.replace(".", ":"))}
     differing = {name: pair for name, pair in pairs.items() if pair[0] != pair[1]}
     print(cpu, len(pairs), {name: tuple(map(hex, pair)) for name, pair in differing.items()})
-    assert len(pairs) > 100 and len(differing) < len(pairs) * 0.08, differing
+    assert len(pairs) > 100 and len(differing) < len(pairs) * 0.05, differing
 
 
 @pytest.mark.parametrize("cpu", ["zen2", "zen3", "zen4"])

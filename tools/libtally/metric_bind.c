@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "events.h"
+#include "generic.h"
 #include "mapfile.h"
 #include "metric_book.h"
 #include "perf_events.h"
@@ -160,6 +161,7 @@ static void describe_event(const struct binding *binding, struct reference refer
                            struct input *input)
 {
     const struct named_event *named = find_named(binding, reference.event.chars);
+    const struct generic *generic = generic_find(reference.event.chars);
     struct encoding encoding;
 
     if (is(&reference.modifiers, "R")) {
@@ -171,6 +173,9 @@ static void describe_event(const struct binding *binding, struct reference refer
                      : "a retirement latency needs precise sampling");
         return;
     }
+    /* So that cycles and cpu-cycles share a counter. */
+    if (!named && generic)
+        text_fail(&reference.event, "%s", generic->name);
     input->name = spell(binding, &reference);
     if (named && !named->uncore)
         insist_on_code(binding, &reference, named);

@@ -212,7 +212,8 @@ void list_show_group(struct listing *listing, const char *name, const char *desc
         return;
     text_add(&heading, "Metric groups");
     put_heading(listing, &heading);
-    fprintf(listing->out, "  %-*s ", NAME_COLUMNS, name);
+    fprintf(listing->out, "  %-*s", description ? MAX(NAME_COLUMNS, (int)strlen(name)) + 1 : 0,
+            name);
     put_description(listing, description ?: "", NULL);
     fputc('\n', listing->out);
     for (unsigned i = 0; i < members->len; i++) {

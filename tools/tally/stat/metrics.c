@@ -56,6 +56,7 @@ bool stat_open_metrics(struct stat_job *job)
     const char *events;
 
     metrics->only |= metrics->topdown && !metrics->names && !job->options.events;
+    metrics->only &= !stat_compares(job); /* which compares the counts */
     for (unsigned level = 1; metrics->topdown && level <= MAX(metrics->topdown_level, 1); level++) {
         g_autofree char *group = g_strdup_printf("TopdownL%u", level);
 
