@@ -10,6 +10,7 @@
 
 #include "libtally/events.h"
 #include "libtally/perf_events.h"
+#include "libtally/table_folder.h"
 
 #define TOOLS_BITS (BITS(18, 0) | BITS(35, 23))
 
@@ -18,6 +19,11 @@ bool perf_events_find(const struct cpu_model *model, const char *name,
 {
     *event = NULL;
     return true;
+}
+
+bool table_folder_find(struct path *folder)
+{
+    return false;
 }
 
 bool perf_events_at_hand(void)
@@ -35,7 +41,7 @@ void fuzz_make_seeds(void)
         "0{cycles:u,r1c2}:WG,task-clock,l1d-read-miss,user_time",
         "1cpu/event=0x28f,umask=3,cmask=1,inv,name='a,b',period=9/ukpp,msr/tsc/",
         "0cpu/r1b7,offcore_rsp=0x10001/,LLC-stores,hsw::UOPS_RETIRED:ALL:c=2:e",
-        "2cpu_atom/cycles/,mem:0x10/8:w,sched:sched_switch,cycles/freq=9/",
+        "2cpu_atom/cycles/,mem:0x10/8:w,sched:sched_switch,cycles/freq=9/,knl::X",
     };
 
     for (size_t i = 0; i < ARRAY_SIZE(seeds); i++)

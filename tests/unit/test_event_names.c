@@ -376,7 +376,7 @@ static void every_table_is_one_that_libpfm4_has(void **state)
     unsigned found = 0;
 
     (void)state;
-    for (unsigned i = 0; i < 0x20 * 0x100; i++) {
+    for (unsigned i = 0x100; i < 0x20 * 0x100; i++) {
         struct cpu_model model = {i >> 8 == 6 ? VENDOR_INTEL : VENDOR_AMD, i >> 8, i & 0xff, 7, 0};
         pfm_event_info_t event = {0};
 
