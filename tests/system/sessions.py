@@ -3,6 +3,7 @@ import contextlib
 import csv
 import dataclasses
 import json
+import os
 import tempfile
 from pathlib import Path
 
@@ -65,14 +66,21 @@ class Running:
     console: harness.Session
     port: str
 
-    def tally(self, *args, status=harness.CLEAN):
-        return harness.tally(*args, "--port", self.port).ended_with(status)
+    def tally(self, command, *args, status=harness.CLEAN):
+        return harness.tally(command, "--port", self.port, *args).ended_with(status)
 
     def stat(self, *args, **options):
-        return stat(*args, "--port", self.port, **options)
+        return stat("--port", self.port, *args, **options)
 
     def count_run(self, vm, *args, **options):
         return self.stat("--vm", vm, "-r", 1, *args, **options)
+
+    def command_for_run(self, vm):
+        """A command line that starts the VM, and lasts until it has stopped."""
+        return harness.TALLY, "stat", "-qnr1", f"--vm={vm}", "--port", self.port
+
+    def run_once(self, vm):
+        harness.tally(*self.command_for_run(vm)[1:]).ended_with(harness.CLEAN)
 
     def watch(self, vm, *args):
         """Has `record` or `trace` follow one run of the VM."""
@@ -100,3 +108,25 @@ def running(machine, *sections, args=(), faults=""):
                              faults=faults, seconds=harness.LINUX_SECONDS) as console:
             console.expect("vm idle started")
             yield Running(console, port)
+
+
+@contextlib.contextmanager
+def controlled(folder, *args):
+    """Gives a function that sends a command to --control, and waits for the answer."""
+    fifos = [folder / "control", folder / "answers"]
+    for fifo in fifos:
+        os.mkfifo(fifo)
+    commands, answers = (os.open(fifo, os.O_RDWR) for fifo in fifos)
+    stream = harness.Stream(answers, harness.BOOT_SECONDS)
+
+    def tell(command):
+        os.write(commands, f"{command}\n".encode())
+        stream.expect("ack\n\0")
+
+    with harness.tally_session(*args, f"--control=fifo:{fifos[0]},{fifos[1]}") as tool:
+        tell("ping")
+        yield tell, tool
+        tell("stop")
+        tool.finish().ended_with(harness.CLEAN)
+    os.close(commands)
+    os.close(answers)

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "cli/options.h"
+#include "cli/notes.h"
 #include "cli/output.h"
 #include "command.h"
 #include "html_report/profile.h"
@@ -20,6 +20,7 @@ static const char usage[] =
     "input.\n";
 
 enum option {
+    OPTION_INPUT,
     OPTION_OUTPUT,
     OPTION_STDIO,
     OPTION_PID,
@@ -29,6 +30,7 @@ enum option {
 };
 
 static const struct option_spec specs[] = {
+    [OPTION_INPUT] = {"i,input", "FILE", "read this file (default: perf.data)"},
     [OPTION_OUTPUT] = {"o,output", "FILE", "the page (default: FILE.html); - is standard output"},
     [OPTION_STDIO] = {"stdio", NULL, "print the tables as text, in place of a page"},
     [OPTION_PID] = {"p,pid", "PID|NAME,...", "show only these processes of a recording"},
@@ -38,7 +40,7 @@ static const struct option_spec specs[] = {
 };
 
 struct settings {
-    const char *output;
+    const char *input, *output;
     char *processes;
     struct profile_options profile;
 };
@@ -49,6 +51,9 @@ static bool take_option(void *context, unsigned index, const char *value, struct
     struct profile_options *profile = &settings->profile;
 
     switch ((enum option)index) {
+    case OPTION_INPUT:
+        settings->input = value;
+        break;
     case OPTION_OUTPUT:
         settings->output = value;
         break;
@@ -60,9 +65,12 @@ static bool take_option(void *context, unsigned index, const char *value, struct
         profile->processes = settings->processes;
         break;
     case OPTION_SORT:
-        profile->by_total = g_str_equal(value, "total");
-        return profile->by_total || g_str_equal(value, "self") ||
-               text_fail(cause, "expected self or total");
+        profile->by_total = g_str_equal(value, "total") || g_str_equal(value, "overhead_children");
+        return profile->by_total ||
+               g_strv_contains((const char *[]){"self", "overhead", "symbol", "sym", NULL},
+                               value) ||
+               text_fail(cause, "expected self or total; 'perf report' sorts the same file by "
+                                "other keys");
     case OPTION_SYMFS:
     case OPTION_SOURCE:
         *(index == OPTION_SYMFS ? &profile->symfs : &profile->source_folder) = value;
@@ -133,7 +141,7 @@ static bool write_page(const struct page *page, const char *path, bool is_text)
         return false;
     (is_text ? page_print : page_write)(page, out);
     if (out != stdout && fclose(out) == 0 && !output_status())
-        say("wrote %s", path);
+        say_remark("wrote %s", path);
     return true;
 }
 
@@ -187,14 +195,19 @@ static int report(const struct settings *settings, const char *const *paths, uns
 static int report_main(int argc, char **argv)
 {
     struct settings settings = {0};
-    struct option_group group = {"Options", specs, ARRAY_SIZE(specs), take_option, &settings};
-    struct operands files = options_split(argc, argv, usage, &group, 1);
+    struct option_group groups[] = {{"Options", specs, ARRAY_SIZE(specs), take_option, &settings},
+                                    verbosity_options()};
+    struct operands files = options_split(argc, argv, usage, groups, ARRAY_SIZE(groups));
     g_autofree char *usual_output = NULL;
     const char *last;
     int status;
 
     for (char **word = files.program; word && *word && files.count < MAX_OPERANDS; word++)
         files.words[files.count++] = *word;
+    if (settings.input && files.count)
+        usage_error(argv[0], "-i names the only FILE, so there is no room for", files.words[0]);
+    if (settings.input || (!files.count && g_file_test("perf.data", G_FILE_TEST_EXISTS)))
+        files.words[files.count++] = settings.input ?: "perf.data";
     if (!files.count)
         usage_error(argv[0], "a FILE must follow", argv[0]);
     if (files.count > 2)

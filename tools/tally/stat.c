@@ -89,6 +89,10 @@ static bool take_delta(struct stat_job *job, bool is_last)
 static bool print_sections(struct stat_job *job)
 {
     for (unsigned i = 0; i < job->section_count && job->sections[i].sheet.runs; i++) {
+        const struct series *elapsed = stat_elapsed_tsc(job, &job->sections[i].sheet);
+
+        job->sections[i].sheet.elapsed_ns =
+            elapsed ? ticks_to_ns(job->session.info, (double)elapsed->mean) : 0;
         stat_gather_caveats(job, &job->sections[i].sheet);
         stat_gather_metric_notes(job, &job->sections[i]);
         if (stat_prints_tables(job))

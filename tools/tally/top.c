@@ -22,18 +22,21 @@ static const char usage[] =
 
 enum top_option {
     DELAY,
-    ITERATIONS
+    ITERATIONS,
+    STDIO
 };
 
 static const struct option_spec specs[] = {
-    [DELAY] = {"d,delay", "SECONDS", "between frames (default 1)"},
+    [DELAY] = {"d,delay", "SECONDS", "the time between frames (default 1)"},
     [ITERATIONS] = {"n,iterations", "N", "end after that many frames"},
+    [STDIO] = {"stdio", NULL, "write plain text, even to a terminal"},
 };
 
 struct top {
     struct session session;
     uint64_t delay_ms;
     unsigned iterations, shown;
+    bool is_plain;
     struct counter_set counters;
     struct working_sets working_sets;
     struct processes processes;
@@ -46,6 +49,8 @@ static bool take_option(void *settings, unsigned index, const char *value, struc
 {
     struct top *top = settings;
 
+    if (index == STDIO)
+        return top->is_plain = true;
     if (index == ITERATIONS)
         return config_read_number(value, 1, INT_MAX, &top->iterations, cause);
     return options_read_seconds(value, &top->delay_ms, cause) &&
@@ -63,7 +68,8 @@ static void leave_screen(void *context)
 
 static void enter_screen(struct top *top)
 {
-    if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) || terminal_is_in_background())
+    if (top->is_plain || !isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO) ||
+        terminal_is_in_background())
         return;
     terminal_remember();
     top->screen = newterm(NULL, stdout, stdin);

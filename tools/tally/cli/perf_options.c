@@ -30,7 +30,7 @@ const struct perf_options perf_options[] = {
      "per-thread aio? threads? affinity= mmap-flush= no-buffering r,realtime=", PERF_NEEDLESS,
      "samples wait in each core's buffer on the target, and the link sets their pace"},
     {"top", "z,zero", PERF_NEEDLESS, "each frame shows only its own interval"},
-    {"top report", "f,force", PERF_NEEDLESS, "nothing depends on who owns a file"},
+    {"report", "f,force", PERF_NEEDLESS, "nothing depends on who owns a file"},
     {"top", "tui", PERF_NEEDLESS, "a terminal gets the full screen unless --stdio is given"},
     {"report",
      "n,show-nr-samples show-total-period header I,show-info g,call-graph? inline "
@@ -79,17 +79,18 @@ const struct perf_options perf_options[] = {
     {"record", "clang-path= clang-opt=", PERF_REFUSED,
      "no BPF is compiled; 'tally probe' runs scripts"},
     {"top",
-     "c,count= F,freq= g call-graph= s,sort= E,entries= K,hide_kernel_symbols "
+     "e,event= c,count= F,freq= g call-graph= s,sort= E,entries= K,hide_kernel_symbols "
      "U,hide_user_symbols m,mmap-pages= children hierarchy dsos= comms= fields= percent-limit= "
      "max-stack= kallsyms= show-nr-samples",
      PERF_REFUSED,
-     "this view counts, and takes no samples; 'tally record' and 'tally report' show functions"},
+     "this view counts six events, and takes no samples; use 'tally stat -I' for others, and "
+     "'tally record' for functions"},
     {"report",
      "d,dsos= S,symbols= C,cpu= tid= time= F,fields= t,field-separator= percent-limit= "
      "hierarchy G,inverted U,hide-unresolved header-only stats D,dump-raw-trace T,threads group "
      "k,vmlinux= kallsyms= max-stack= tui",
      PERF_REFUSED,
-     "the page has one layout, with a search box; 'perf report' reads the same file and takes "
+     "the page has one layout; 'perf report' reads the same file and takes "
      "this option"},
     {NULL, NULL, PERF_REFUSED, NULL},
 };

@@ -5,6 +5,8 @@
 
 #include "core/lib/base.h"
 
+#define BOTH_LEVELS (TALLY_SELECT_USER | TALLY_SELECT_KERNEL)
+
 const char *const side_names[TALLY_SIDE_COUNT] = {"GUEST", "HOST", "SELF"};
 
 /* The first that fits is taken. With no `above`, it fits any event that has no generic name. */
@@ -12,14 +14,22 @@ static const struct {
     const char *above, *below, *per;
     double factor;
 } relations[] = {
+    {"cycles", "task-clock", "ns (GHz)", 1},
     {"cycles", "instructions", "instruction", 1},
     {"instructions", "cycles", "cycle", 1},
+    {"stalled-cycles-frontend", "cycles", "cycle", 1},
+    {"stalled-cycles-backend", "cycles", "cycle", 1},
     {"branch-misses", "branches", "branch", 1},
     {"cache-misses", "cache-references", "cache reference", 1},
     {"cache-misses", "loads", "load", 1},
     {"cache-misses", "instructions", "1,000 instructions", 1000},
     {"tlb-misses", "loads", "load", 1},
+    {"tlb-misses", "dTLB-loads", "load", 1},
     {"tlb-misses", "instructions", "1,000 instructions", 1000},
+    {"L1-dcache-load-misses", "loads", "load", 1},
+    {"L1-icache-load-misses", "L1-icache-loads", "fetch", 1},
+    {"LLC-load-misses", "LLC-loads", "LLC load", 1},
+    {"iTLB-load-misses", "iTLB-loads", "iTLB load", 1},
     {NULL, "instructions", "1,000 instructions", 1000},
 };
 
@@ -291,7 +301,8 @@ static long double find_mean(const struct sheet *sheet, const char *generic, uin
         const struct tally_event *event = &sheet->events->list[i];
 
         if (is_generic(event, generic) &&
-            (selector_of(event) & (TALLY_SELECT_USER | TALLY_SELECT_KERNEL)) == levels &&
+            (tally_event_is_clock(event) ? BOTH_LEVELS : selector_of(event) & BOTH_LEVELS) ==
+                levels &&
             sheet->figures[i][side].series.runs)
             return sheet->figures[i][side].series.mean;
     }
@@ -302,18 +313,26 @@ struct ratio sheet_ratio(const struct sheet *sheet, unsigned event, enum tally_s
 {
     const struct tally_event *above = &sheet->events->list[event];
     const struct series *series = &sheet->figures[event][side].series;
+    long double clock_ns;
 
     /* Unscaled counts may cover different times. */
     for (size_t i = 0; series->runs && !sheet->raw && !sheet->unscaled && i < ARRAY_SIZE(relations);
          i++) {
         long double below =
-            find_mean(sheet, relations[i].below,
-                      selector_of(above) & (TALLY_SELECT_USER | TALLY_SELECT_KERNEL), side);
+            find_mean(sheet, relations[i].below, selector_of(above) & BOTH_LEVELS, side);
 
         if (is_generic(above, relations[i].above) && below > 0)
             return (struct ratio){relations[i].per,
                                   relations[i].factor * (double)(series->mean / below)};
     }
+    if (!series->runs || sheet->raw || sheet->unscaled)
+        return (struct ratio){0};
+    if (tally_event_is_clock(above) && sheet->elapsed_ns > 0)
+        return (struct ratio){"time elapsed (CPUs utilized)",
+                              (double)series->mean / sheet->elapsed_ns};
+    clock_ns = find_mean(sheet, "task-clock", BOTH_LEVELS, side);
+    if (above->source == TALLY_FROM_COUNTER && clock_ns > 0)
+        return (struct ratio){"us (M/sec)", (double)(1000 * series->mean / clock_ns)};
     return (struct ratio){0};
 }
 

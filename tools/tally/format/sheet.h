@@ -37,7 +37,8 @@ struct sheet {
     bool raw; /* neither scaled nor corrected */
 
     bool unscaled;
-    bool is_off; /* the counters were not on during the next reading, so it has no counts */
+    double elapsed_ns; /* the mean of the runs, for the ratio of a clock; or 0 */
+    bool is_off;       /* the counters were not on during the next reading, so it has no counts */
 
     unsigned runs;
     struct figure figures[TALLY_MAX_SET_EVENTS][TALLY_SIDE_COUNT];

@@ -17,7 +17,7 @@ static bool is_in_time(const struct record_job *job, const struct taken_sample *
 
     for (unsigned i = 0; i < control->range_count; i++)
         is_within |= ms >= control->ranges[i].from_ms && ms < control->ranges[i].to_ms;
-    return is_within && sample->tsc >= job->reader.enabled_tsc;
+    return is_within && stream_reader_was_enabled(&job->reader, sample->tsc);
 }
 
 /* Linux keeps only the start of a long name. */

@@ -68,19 +68,26 @@ static bool read_some(struct stream_reader *reader)
            (!reader->after_read || reader->after_read(reader->options.context));
 }
 
+bool stream_reader_was_enabled(const struct stream_reader *reader, uint64_t tsc)
+{
+    unsigned count = reader->switches ? reader->switches->len : 0;
+
+    while (count && g_array_index(reader->switches, uint64_t, count - 1) > tsc)
+        count--;
+    return count % 2 == reader->control.starts_disabled;
+}
+
 static bool switch_stream(struct stream_reader *reader, bool on)
 {
     struct session *session = reader->session;
 
-    if (on != reader->is_off)
+    if (on == stream_reader_was_enabled(reader, UINT64_MAX))
         return true;
-    if (reader->enabled_tsc == UINT64_MAX && on) {
-        if (!session_check(session, tally_refresh(session->tally)))
-            return false;
-        reader->enabled_tsc = session->info->tsc;
-    }
-    reader->is_off = !on;
-    return session_check(session, (on ? tally_stream_start : tally_stream_stop)(reader->stream));
+    if (!session_check(session, tally_refresh(session->tally)))
+        return false;
+    reader->switches = reader->switches ?: g_array_new(false, false, sizeof(uint64_t));
+    g_array_append_vals(reader->switches, &session->info->tsc, 1);
+    return true;
 }
 
 static bool obey(struct stream_reader *reader)
@@ -148,10 +155,9 @@ bool stream_reader_run(struct stream_reader *reader)
 {
     struct session *session = reader->session;
 
-    reader->enabled_tsc = reader->control.starts_disabled ? UINT64_MAX : 0;
     if (!session_check(session, reader->info->start_tsc || tally_stream_start(reader->stream)) ||
-        !switch_stream(reader, !reader->control.starts_disabled) || !session_start(session) ||
-        !follow(reader) || !switch_stream(reader, false))
+        !session_start(session) || !follow(reader) ||
+        !session_check(session, tally_stream_stop(reader->stream)))
         return false;
     /* An emulator's guests would slow the link down, for a result that nobody reads. */
     if (session_has_own_vms(session) && (session->cut_short || reader->is_done) &&

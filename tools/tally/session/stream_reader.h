@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include <glib.h>
+
 #include "control.h"
 #include "session.h"
 #include "tally/record.h"
@@ -27,9 +29,8 @@ struct stream_reader {
     const struct tally_stream_info *info;
     bool (*after_read)(void *context); /* may be set; false ends the run, and it has said why */
     struct control control;
-    bool is_done;         /* may be set, for an ordinary end before the VMs' */
-    bool is_off;          /* by `control` */
-    uint64_t enabled_tsc; /* what is earlier came before the first `enable`, and is not wanted */
+    bool is_done;     /* may be set, for an ordinary end before the VMs' */
+    GArray *switches; /* the TSC of each enable and disable that has changed something; or NULL */
 };
 
 /* Takes that option's value. */
@@ -52,3 +53,6 @@ MUST_CHECK bool stream_reader_adopt(struct stream_reader *reader, struct tally_s
  * behind, in `waiting_bytes`.
  */
 bool stream_reader_run(struct stream_reader *reader);
+
+/* A stream cannot pause, so what `control` has disabled must be dropped by its time. */
+bool stream_reader_was_enabled(const struct stream_reader *reader, uint64_t tsc);

@@ -191,6 +191,17 @@ static inline bool stat_is_switched(const struct stat_job *job)
     return control_is_delayed(&job->control) || job->control.commands >= 0 || job->control.was_used;
 }
 
+/* How long the sheet's counts took, or NULL where regions leave that unknown. */
+static inline const struct series *stat_elapsed_tsc(const struct stat_job *job,
+                                                    const struct sheet *sheet)
+{
+    const struct series *program = &job->session.program.elapsed_tsc;
+
+    if (!session_uses_regions(&job->session))
+        return &sheet->elapsed_tsc;
+    return program->runs && !job->options.interval_ms && !stat_is_switched(job) ? program : NULL;
+}
+
 /* runs.c, for --table. The first follows each whole run. */
 void stat_note_run(struct stat_job *job);
 void stat_print_runs(const struct stat_job *job);

@@ -177,12 +177,8 @@ static void print_activity(struct table *table)
     end_row(table);
     print_single(table, "exits", &sheet->exits, put_series);
     print_single(table, "emulated instructions", &sheet->emulated, put_series);
-    if (!session_uses_regions(&table->job->session))
-        print_single(table, "seconds elapsed", &sheet->elapsed_tsc, put_seconds);
-    else if (table->job->session.program.elapsed_tsc.runs && !table->job->options.interval_ms &&
-             !stat_is_switched(table->job))
-        print_single(table, "seconds elapsed", &table->job->session.program.elapsed_tsc,
-                     put_seconds);
+    if (stat_elapsed_tsc(table->job, sheet))
+        print_single(table, "seconds elapsed", stat_elapsed_tsc(table->job, sheet), put_seconds);
 }
 
 static void print_bound(struct table *table, const char *figure, const struct series *bound,
