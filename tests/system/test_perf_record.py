@@ -18,7 +18,6 @@ pytestmark = [pytest.mark.long, pytest.mark.machines(harness.QEMU_AMD)]
 
 ONE_EVENT = ("-e", "instructions:G")
 BARE = guests.FOLDER / "bare.elf"
-SPLIT_SAMPLES = 10 * 1_000_000 // 10_007
 QUICK_LINUX = ("--append", guests.SHORTEST_BOOT)
 
 
@@ -49,8 +48,9 @@ def test_compressed_and_piped_recordings_are_read_by_perf_and_by_tally(running, 
     both.write_bytes(record(running, "-", "-gz9").output.encode("latin-1"))
     assert packed.stat().st_size < plain.stat().st_size / 3
     for path in plain, packed, piped, both:
-        leaves = collections.Counter(sample.names[0] for sample in perf.samples(path))
-        assert leaves.most_common(1)[0][0] == "sixty" and leaves.total() == pytest.approx(SPLIT_SAMPLES, abs=20)
+        samples = perf.samples(path)
+        assert collections.Counter(each.names[0] for each in samples).most_common(1)[0][0] == "sixty"
+        assert sum(each.period for each in samples) == pytest.approx(10_000_000, rel=0.02)
         assert re.search(r"[\d.]+%.* sixty", functions(path))
     script = subprocess.check_output(["perf", "script", "-i", "-"], input=piped.read_bytes())
     assert b"instructions:G" in script and b"sixty" in script

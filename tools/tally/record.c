@@ -1,6 +1,5 @@
 #include "record/record.h"
 
-#include "cli/clock.h"
 #include "cli/notes.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
@@ -111,7 +110,7 @@ static void record(struct record_job *job)
     if (!start(job))
         return;
     job->reader.after_read = after_read;
-    job->part.began_at = clock_ms();
+    record_begin_parts(job);
     is_whole = stream_reader_run(&job->reader);
     terminal_allow_any_time();
     record_drop_oldest(job, 0);
@@ -139,7 +138,6 @@ static int record_main(int argc, char **argv)
         return STATUS_BAD_INPUT;
     if (job.options.is_dry_run)
         return STATUS_OK;
-    record_begin_parts(&job);
     job.session.output.file = record_goes_to_pipe(&job.options) ? stderr : stdout;
     job.session.errors.file = stderr;
     stream_reader_prepare(&job.reader, &job.session);

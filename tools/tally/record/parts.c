@@ -17,6 +17,7 @@ static void note_request(int number)
 
 void record_begin_parts(struct record_job *job)
 {
+    job->part.began_at = clock_ms();
     if (job->options.switches_on_signal)
         sigaction(SIGUSR2, &(struct sigaction){.sa_handler = note_request, .sa_flags = SA_RESTART},
                   NULL);

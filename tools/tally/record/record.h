@@ -111,7 +111,7 @@ void record_filter(struct record_job *job);
 /* For --overwrite: drops the oldest samples, if there are more than `slack` times too many. */
 void record_drop_oldest(struct record_job *job, unsigned slack);
 
-/* parts.c. The first comes before the run, and the second after each read. */
+/* parts.c. The first comes once the session is open, and the second after each read. */
 void record_begin_parts(struct record_job *job);
 bool record_part_is_due(const struct record_job *job);
 

@@ -112,7 +112,7 @@ static bool follow(struct stream_reader *reader)
 
         if (wake != SESSION_TIME && wake != SESSION_FILE)
             return wake != SESSION_FAILED;
-        if (!(wake == SESSION_FILE ? obey : read_some)(reader))
+        if ((wake == SESSION_FILE && !obey(reader)) || !read_some(reader))
             return false;
     }
     return true;
