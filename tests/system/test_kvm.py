@@ -23,8 +23,11 @@ PERIOD = 1_000_000
 # The same seven million instructions, with 10 and with 1,000 exits among them.
 LOOPS = {"few": Counted(work=20_000, cpuid=10, no_cpuid=2_250_990),
          "many": Counted(work=20_000, cpuid=1000, no_cpuid=2_250_000)}
-# One loop from start to end, so that an event which takes turns can be scaled up.
+# One loop from start to end.
 STEADY = Counted(work=2_000_000)
+# Events that take turns are scaled by time, and KVM's own work is in that time unevenly. Over
+# STEADY's 18 slices, it skews a count by up to 13%.
+LONG = Counted(work=8_000_000)
 # One event for each of the CPU's counters. The guest is all ring 0, and none of them can be 0.
 CROWD = {harness.KVM_INTEL: "instructions,cycles,ref-cycles,loads,stores,branches,loads:k",
          harness.KVM_AMD: "instructions,cycles,loads,stores,branches,loads:k"}
@@ -58,7 +61,7 @@ def tour(machine, watchdog):
     """Runs the loops one after another, first by themselves and then under `tally stat`."""
     conf = guests.configuration(guests.small("idle", "idle"), *(
         guests.section(name, guest.args, autostart="no")
-        for name, guest in {**LOOPS, "steady": STEADY}.items()))
+        for name, guest in {**LOOPS, "steady": STEADY, "long": LONG}.items()))
     seen = Tour()
     with tempfile.TemporaryDirectory() as folder:
         port = f"unix:{Path(folder, 'line')}"
@@ -72,7 +75,7 @@ def tour(machine, watchdog):
             for name, vm, *args in (
                     ("snapshot", "many", "-e", "instructions,loads", "--method", "snapshot"),
                     ("gated", "many", "-e", "instructions,loads", "--method", "gated"),
-                    ("crowd", "steady", "-e", CROWD[machine])):
+                    ("crowd", "long", "-e", CROWD[machine])):
                 seen.stats[name] = sessions.Running(console, port).count_run(
                     vm, *args, "--json", seconds=BOOT_SECONDS)
             if watchdog == "on":
@@ -127,7 +130,7 @@ def test_a_counter_is_left_alone_only_if_the_watchdog_holds_one(machine, watchdo
 def test_no_event_is_a_silent_zero_when_all_counters_are_wanted(machine, watchdog):
     stat = tour(machine, watchdog).stats["crowd"]
     rows = guest_rows(stat)
-    truth = {**STEADY.truth, "loads:k": STEADY.truth["loads"], "branches": 4 * STEADY.runs["work"]}
+    truth = {**LONG.truth, "loads:k": LONG.truth["loads"], "branches": 4 * LONG.runs["work"]}
     assert list(rows) == CROWD[machine].split(",")
     for event, row in rows.items():
         if row["value"] is None:
