@@ -93,7 +93,7 @@ def test_a_card_that_is_the_firmwares_console_keeps_its_divisor(machine, tmp_pat
                                           ("mmio8 0x700000000000", "has not mapped that address")])
 def test_a_wrong_serial_setting_is_refused_with_the_ports_that_exist(machine, setting, why):
     run = harness.boot(machine, *COUNTED.args, "--set", f"serial={setting}")
-    assert re.search(rf"tally: error: tally.conf: serial = .*{why}; there is also 0x3f8 \(COM1\)",
+    assert re.search(rf"tally: error: --set serial = .*{why}; there is also 0x3f8 \(COM1\)",
                      run.ended_with(harness.BAD_INPUT).output)
 
 

@@ -79,7 +79,8 @@ def test_output_without_a_machine_is_not_lost_in_silence(args, tmp_path):
 @pytest.mark.quick
 @pytest.mark.parametrize("form", [(), ("--single",)])
 def test_an_image_that_does_not_fit_leaves_nothing_behind(form, tmp_path):
-    run = tally("image", *SMALL, *form, "-o", tmp_path / "image", limits={resource.RLIMIT_FSIZE: 4096})
+    run = tally("image", *SMALL, *form, "-o", tmp_path / "image",
+                limits={resource.RLIMIT_FSIZE: 4096})
     assert TOO_LARGE in run.ended_with(harness.MACHINE_FAILED).errors
     assert not list(tmp_path.iterdir())
 
@@ -162,7 +163,8 @@ class TestBootedMachine:
 
     def test_a_console_that_cannot_be_written_ends_the_run(self, machine):
         into_full_disk(*self.command("run", machine))
-        assert "cover only the run until now" in into_full_disk(*self.command("stat", machine)).errors
+        run = into_full_disk(*self.command("stat", machine))
+        assert "cover only the run until now" in run.errors
 
     def test_a_programs_output_that_cannot_be_written_ends_the_run(self, machine):
         run = into_full_disk("stat", "--machine", machine, "--", "echo", "hello")
@@ -228,7 +230,8 @@ class TestRunningMachine:
         path = tmp_path / "ci.log"
         path.write_text("".join(f"job\t2026-01-02T03:04:05.6Z {line}\n"
                                 for line in (log + log[:log.index(">STATE")]).splitlines()))
-        assert "The last report of vm brief is left out" in tally("report", path).ended_with(0).errors
+        run = tally("report", path).ended_with(harness.CLEAN)
+        assert "The last report of vm brief is left out" in run.errors
         into_full_disk("report", path, "--stdio")
         assert_lost(tally("report", path, limits={resource.RLIMIT_FSIZE: 5}), TOO_LARGE)
 
@@ -283,14 +286,14 @@ class TestRunningMachine:
             run = tool.interrupt()
         assert late - early < 3 * step, run.errors
 
-    @pytest.mark.parametrize("ending", [("-I", 100), ()])
-    def test_stat_says_that_its_vm_has_restarted(self, target, ending):
+    def test_stat_says_that_its_guest_has_rebooted_also_in_its_file(self, target, tmp_path):
         with harness.tally_session("stat", "--vm", "rebooter", "--port", target.port,
-                                   *ending) as tool:
+                                   "-o", tmp_path / "counts") as tool:
             tool.await_error("waiting for the VM")
             with target.with_vm("rebooter"):
                 tool.await_error("warning: vm rebooter has restarted, so the results cover")
                 tool.interrupt()
+        assert "Warning: vm rebooter has restarted" in (tmp_path / "counts").read_text()
 
     def test_only_a_restart_that_stat_has_not_asked_for_is_told(self, target):
         assert "restarted" not in repr(target.stat("--vm", "brief", "-r", 3))

@@ -187,7 +187,7 @@ static void a_cut_report_and_a_vm_that_is_left_out_are_named(void **state)
                 "['Damaged or incomplete reports that were left out: 3.',"
                 "'The last report of vm web is left out, so its totals are those of report 0.',"
                 "'vm db is left out: none of its reports is whole.',"
-                "'vm quiet is left out: the log has no report of it.']");
+                "'vm quiet has started, but the log has no report of it.']");
     assert_true(json_equal(page.omissions, json_object_get(page.root, "notes")));
 
     for (unsigned i = 0; i <= MAX_VMS; i++) {

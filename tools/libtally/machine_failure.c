@@ -54,12 +54,18 @@ static const char *cite_option(struct text *text, const struct plan *plan, const
     char *rest;
     unsigned long line = strtoul(cause + strlen(CONFIG_PREFIX), &rest, 10);
 
-    for (unsigned key = VM_KEY_SECTION + 1; line && key < VM_KEY_COUNT && !text->length; key++)
-        if (vm->line[key] == line && config_vm_has(vm, key))
-            text_add(text, "%s: ", plan_option(plan, key).chars);
+    rest += strspn(rest, ": ");
+    /* Files share the kernel's line, and a message about one begins with its name on the disk. */
+    for (unsigned key = VM_KEY_SECTION + 1; line && key < VM_KEY_COUNT; key++) {
+        const char *name = config_vm_key_name(key);
+
+        if (vm->line[key] == line && config_vm_has(vm, key) &&
+            (!text->length || strncmp(rest, name, strlen(name)) == 0))
+            text_fail(text, "%s: ", plan_option(plan, key).chars);
+    }
     if (!line)
         text_add(text, "--set ");
-    return rest + strspn(rest, ": ");
+    return rest;
 }
 
 struct text machine_explain_refusal(const struct machine *machine, const struct plan *plan,

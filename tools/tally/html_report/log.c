@@ -333,10 +333,12 @@ static void note_omissions(struct log *log)
             page_note_omission(
                 log->page,
                 page_text("vm %s is left out: a page has room for %u VMs.", name, MAX_VMS));
-        else if (!vm || !vm->moments)
-            page_note_omission(log->page, page_text("vm %s is left out: %s.", name,
-                                                    vm ? "none of its reports is whole"
-                                                       : "the log has no report of it"));
+        else if (!vm)
+            page_note_omission(
+                log->page, page_text("vm %s has started, but the log has no report of it.", name));
+        else if (!vm->moments)
+            page_note_omission(log->page,
+                               page_text("vm %s is left out: none of its reports is whole.", name));
         else if (vm->has_lost_last)
             page_note_omission(log->page,
                                page_text("The last report of vm %s is left out, so its totals are "

@@ -10,7 +10,8 @@
 static const char usage[] =
     "Usage: tally record [OPTION...] TARGET\n"
     "Sample guests, and the hypervisor on their behalf, until the VMs stop, Ctrl-C or --timeout.\n"
-    "'perf report', 'perf script' and 'tally report' read the file.\n"
+    "'perf report', 'perf script' and 'tally report' read the file. Until it is written, and if\n"
+    "tally is killed, they can read the samples so far from FILE.partial.\n"
     "\n" TARGET_HELP;
 
 #define MAX_COMPRESSION 22

@@ -350,6 +350,15 @@ static bool gives_up_on_halt(struct session *session)
     return true;
 }
 
+static void end_run(struct session *session)
+{
+    if (session_has_own_vms(session) || !session->is_passive)
+        report_outcome(session);
+    for (unsigned i = 0; i < session->info->vm_count; i++)
+        session->earlier_runs[i] = session->info->vms[i].starts;
+    session->follows_runs = false;
+}
+
 enum session_wake session_wait(struct session *session, int file, uint64_t until)
 {
     for (uint64_t now = clock_ms(); !is_cut_short(session); now = clock_ms()) {
@@ -364,11 +373,7 @@ enum session_wake session_wait(struct session *session, int file, uint64_t until
         if (session->local.words && local_command_has_ended(session))
             return SESSION_STOPPED;
         if (!session->local.words && have_stopped(session)) {
-            if (session_has_own_vms(session) || !session->is_passive)
-                report_outcome(session);
-            for (unsigned i = 0; i < session->info->vm_count; i++)
-                session->earlier_runs[i] = session->info->vms[i].starts;
-            session->follows_runs = false;
+            end_run(session);
             return SESSION_STOPPED;
         }
         if (have_halted(session) && gives_up_on_halt(session))

@@ -132,6 +132,17 @@ static void note_method(const struct stat_job *job)
         note(job, "No region was open, so nothing was counted.");
 }
 
+/* The session has said so on standard error, but a table in a file must speak for itself. */
+static void note_restarts(const struct stat_job *job)
+{
+    const struct session *session = &job->session;
+
+    for (unsigned vm = 0; vm < session->info->vm_count; vm++)
+        if (session->restarts[vm] && stat_prints_tables(job) && job->out != stderr)
+            note(job, "Warning: vm %s has restarted, so the counts cover %u of its runs.",
+                 session->info->vms[vm].name, session->restarts[vm] + 1);
+}
+
 void stat_print_notes(const struct stat_job *job)
 {
     struct text of_program[] = {program_note_on_fetches(&job->session),
@@ -142,6 +153,7 @@ void stat_print_notes(const struct stat_job *job)
     if (stat_prints_tables(job))
         fputc('\n', job->out);
     stat_print_metric_notes(job, note_plainly);
+    note_restarts(job);
     note_events(job);
     note_caveats(job);
     note_method(job);
