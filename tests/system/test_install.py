@@ -120,7 +120,8 @@ class TestContents:
                      TALLY_CACHE=str(desk() / "no cache"), TALLY_MIRROR=f"file:{desk()}")
         assert "frontend_bound" in listed.output and listed.errors == ""
         for name in "NOTICE", "GPL-2.0":
-            assert "General Public" in (prefix / "share/doc/tallyvisor/pmu-events" / name).read_text()
+            text = (prefix / "share/doc/tallyvisor/pmu-events" / name).read_text()
+            assert "General Public" in text
 
     def test_the_c_example_builds_with_pkg_config(self, machine, way):
         run("sh", "-ec", 'eval "cc \\"\\$0\\" $(pkg-config --cflags --libs tally) -o count"',

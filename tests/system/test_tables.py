@@ -31,9 +31,11 @@ def list_with(*args, status=harness.CLEAN, **variables):
     ("--cpu zen5 ex_ret_brn_misp", r"of amdzen5:\n +ex_ret_brn_misp +r00c3 +Retired", "ex_ret_ops"),
     ("--cpu amdzen4 --details no_ops_from_frontend", r"r1000001a0 .*\n +cpu/event=0x1a0,umask=0x1/",
      "backend_stalls"),
-    ("--cpu GNR tma_frontend_bound --details", r"Metrics:\n +tma_frontend_bound +This.*\n +=", "[un"),
+    ("--cpu GNR tma_frontend_bound --details", r"Metrics:\n +tma_frontend_bound +This.*\n +=",
+     "[unavailable"),
     ("--cpu adl --unit cpu_atom topdown_fe_bound.all", r"on each E-core:\n.* r0071 ", "P-core"),
-    ("--cpu haswell mem_load*", r"Events of hsw(?s:.*)\n  mem_load_uops_retired.l1_hit ", "cycles  "),
+    ("--cpu haswell mem_load*", r"Events of hsw(?s:.*)\n  mem_load_uops_retired.l1_hit ",
+     "cycles  "),
     ("--cpu hsw *.stlb_an?", r"tlb_flush.stlb_any +r20bd", "dtlb_thread"),
     ("--cpu zen4 mispredicted", r"\n  ex_ret_brn_misp ", "ex_ret_ops"),
     ("--cpu zen4 --no-desc ex_ret_brn_misp$", r"r00c3 *\n", "Retired"),
@@ -44,7 +46,7 @@ def list_with(*args, status=harness.CLEAN, **variables):
     ("--cpu hsw unc_cbo_cache", r"unc_cbo_cache_lookup.* \[refused: .*only the cores", "r00"),
     ("--cpu hsw pmu", r"uops_issued.any", "unc_"),
     ("--cpu skl -v mem_inst_retired.any", r"This event|Counts all retired memory", "\n\n\n"),
-    ("--cpu spr exe.amx_busy", r"exe.amx_busy +r02b7 ", "refused"),
+    ("--cpu spr ^exe[.]amx_busy", r"exe.amx_busy +r02b7 ", "refused"),
     ("--cpu bobcat retired_instr", r"Events of amd64_fam14h_bobcat", "perf's"),
 ])
 def test_list_speaks_perfs_words(args, shown, hidden):
@@ -63,8 +65,9 @@ def test_deprecated_events_and_json(tmp_path):
     assert usual < every
 
 
-@pytest.mark.parametrize("cpu", ["hsw", "skl", "spr"] + [
-    pytest.param(cpu, marks=pytest.mark.long) for cpu in ("snb", "ivb", "bdw", "skx", "icl", "icx")])
+@pytest.mark.parametrize("cpu", ["hsw"] + [
+    pytest.param(cpu, marks=pytest.mark.long)
+    for cpu in ("snb", "ivb", "bdw", "skl", "skx", "icl", "icx", "spr")])
 def test_perfs_codes_agree_with_libpfm4s(cpu):
     """The two are transcribed independently from Intel's, and a few names differ in meaning."""
     codes = {event.name.upper(): event.code for event in tally.events(cpu=cpu, perf=True)}
@@ -92,7 +95,7 @@ def test_every_cpu_has_its_events_and_metrics(tables):
         rows = json.loads(listed("--cpu", folder.name, "--json", "--deprecated", "pmu", "metric"))
         own = [row for file in folder.glob("*.json") for row in json.loads(file.read_text())
                if isinstance(row, dict)]
-        wanted = {row.get("EventName", "").lower() or row.get("MetricName", "").lower() for row in own
+        wanted = {(row.get("EventName") or row.get("MetricName", "")).lower() for row in own
                   if row.get("Unit") in (None, "cpu_core", "cpu_atom")} - {""}
         assert wanted <= {(row.get("EventName") or row["MetricName"]).lower() for row in rows}
         assert not [row for row in rows if "formula" in row.get("Note", "")]

@@ -47,10 +47,12 @@ static double operate(char sign, double left, double right)
     }
 }
 
+// NOLINTBEGIN(misc-no-recursion): a formula has a limited length
 double node_evaluate(const struct node *node, const double *inputs)
 {
     double first, second;
 
+    // NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each kind has its operands
     if (node->kind < NODE_SAME)
         return node->kind == NODE_INPUT ? inputs[node->input] : node->number;
     first = node_evaluate(node->operands[0], inputs);
@@ -112,3 +114,4 @@ void node_list_inputs(const struct node *node, bool *used)
     for (size_t i = 0; i < ARRAY_SIZE(node->operands) && node->operands[i]; i++)
         node_list_inputs(node->operands[i], used);
 }
+// NOLINTEND(misc-no-recursion)

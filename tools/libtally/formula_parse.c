@@ -111,6 +111,7 @@ static struct node *take_name(struct parser *parser, enum node_kind kind)
     return add(parser, (struct node){.kind = kind, .name = name});
 }
 
+// NOLINTBEGIN(misc-no-recursion): parse_choice() limits the depth
 static struct node *parse_choice(struct parser *parser);
 
 static struct node *close_bracket(struct parser *parser, struct node *inner)
@@ -208,6 +209,7 @@ static struct node *parse_choice(struct parser *parser)
     parser->nesting--;
     return value;
 }
+// NOLINTEND(misc-no-recursion)
 
 struct formula *formula_parse(const char *text)
 {

@@ -14,7 +14,7 @@ struct definition *book_add(struct metric_book *book, const struct tally_metric 
                             unsigned kind)
 {
     struct definition *added = &book->metrics[book->count];
-    struct tally_metric *public = &added->public;
+    struct tally_metric *copy = &added->public;
 
     if (book->count == MAX_METRICS) {
         tally_fail(TALLY_ERROR_LIMIT, "the limit is %u metrics", MAX_METRICS);
@@ -22,14 +22,14 @@ struct definition *book_add(struct metric_book *book, const struct tally_metric 
     }
     book->count++;
     *added = (struct definition){.public = *metric, .kind = kind, .scale = 1};
-    public->description = public->description ?: "";
-    public->long_description = public->long_description ?: "";
-    public->groups = public->groups ?: "";
-    public->threshold = public->threshold ?: "";
-    public->unit = public->unit ?: "";
-    public->guest = public->host = true;
+    copy->description = copy->description ?: "";
+    copy->long_description = copy->long_description ?: "";
+    copy->groups = copy->groups ?: "";
+    copy->threshold = copy->threshold ?: "";
+    copy->unit = copy->unit ?: "";
+    copy->guest = copy->host = true;
     if (kind != ALL_KINDS)
-    public->core_type = core_type_name(book->cpu.kinds[kind].model.type);
+        copy->core_type = core_type_name(book->cpu.kinds[kind].model.type);
     return added;
 }
 

@@ -103,7 +103,7 @@ void stat_add_metrics(const struct stat_job *job, struct section *section,
                       unsigned count)
 {
     const struct tally_events *events = job->counters.info->events;
-    g_autofree struct tally_vcpu_row *own = g_new(struct tally_vcpu_row, count + 1);
+    struct tally_vcpu_row *own = g_new(struct tally_vcpu_row, count + 1);
     struct tally_core_row core = {.elapsed_tsc = reading ? duration_tsc(job, reading) : 0};
     struct tally_reading part = {events->count, 1, 0, &core, own};
 
@@ -128,6 +128,7 @@ void stat_add_metrics(const struct stat_job *job, struct section *section,
                 stat_print_json_of_metric(job, section, i, side);
         }
     }
+    g_free(own);
 }
 
 struct text metric_title(const struct tally_metric *metric)
