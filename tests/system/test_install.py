@@ -156,7 +156,7 @@ class TestContents:
         assert {"run", "stat", "image"} <= set(commands) <= set(complete(""))
         for command in commands:
             text = harness.tally(command, "--help").output
-            options = re.findall(r"^  (?:-\w, )?(--\S+)", text, re.MULTILINE)
+            options = re.findall(r"^  (?:-\w, )?(--[\w-]+)", text, re.MULTILINE)
             assert complete(command, "--") == [*options, "--help"]
             page = run("groff", "-man", "-Tascii", "-P-cbou", "-ww",
                        prefix / f"share/man/man1/tally-{command}.1")

@@ -148,7 +148,8 @@ def test_each_event_of_the_catalog_can_be_counted(target, machine):
     assert {"instructions", "branches"} < {event.name for event in available}
     for event in available:
         with target.counter(event.name) as counter:
-            assert counter.events[0].selector & event.code == event.code
+            code = event.code or 0  # a time has none
+            assert counter.events[0].selector & code == code
 
 
 def aggregate(target, point, **options):
