@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-pytest.register_assert_rewrite("audit", "harness", "report", "guests", "sessions")
+pytest.register_assert_rewrite("audit", "harness", "manual", "report", "guests", "sessions")
 
 import harness  # noqa: E402
 

@@ -1,17 +1,13 @@
 """Many cores: their numbering, guests that span them, and what guests do to each other."""
 import re
-from pathlib import Path
 
 import pytest
 
 import guests
 import harness
 from guests import small
-from report import EXACT_EVENTS
 
 only_on_qemu = pytest.mark.machines(harness.QEMU_AMD)
-
-NOISY = Path(__file__).parents[2] / "docs" / "noisy.conf"
 
 # Two sockets of three cores with two threads, and a NUMA node for each socket.
 SERVER = "smp=sockets=2,cores=3,threads=2 cpu=topoext=on " + " ".join(
@@ -64,21 +60,6 @@ def test_each_type_of_hybrid_core_gets_its_own_events(machine):
         final = run.reports(vm)[-1]
         assert final.lines["NOTE", "core"] == kind
         assert final.counts("GUEST")["tlb_misses"] >= 512  # the pages that it reads
-
-
-def test_a_noisy_neighbour_costs_misses_and_cycles_but_no_instructions(machine):
-    """The example of docs/noisy-neighbour.md."""
-    conf = guests.configuration(NOISY.read_text().replace("../build", str(harness.BUILD)))
-    with harness.session(machine, conf) as session:
-        session.expect("hog started")
-        session.command("vm start victim", "victim: telem.0>STATE")
-        session.command("vm pause hog\rvm start victim", "victim: telem.1>STATE")
-        run = session.stop_guest("hog")
-    disturbed, alone = (final.counts("GUEST") for final in run.reports("victim"))
-    assert all(disturbed[event] == alone[event] for event in EXACT_EVENTS)
-    assert disturbed["cache_misses"] > 2 * alone["cache_misses"] + 1000
-    disturbed_cpi, lone_cpi = (final.number("GUEST", "UCPI") for final in run.reports("victim"))
-    assert disturbed_cpi > lone_cpi
 
 
 @only_on_qemu

@@ -1,8 +1,6 @@
 """Networks between guests: bare guests for what goes wrong, and Debian's Linux for real use."""
 import hashlib
 import re
-import subprocess
-from pathlib import Path
 
 import pytest
 
@@ -13,7 +11,6 @@ import sessions
 from guests import small
 from networked import linux
 
-DOCS = Path(__file__).parents[2] / "docs"
 PINGS, BURSTS, BURST_FRAMES = 40, 10, 32
 QUEUE_FRAMES = BUFFERS = 128
 
@@ -213,22 +210,3 @@ def test_linux_on_another_network_hears_nothing_and_reaches_nobody(machine):
     assert "1 packets transmitted, 0 packets received, 100% packet loss" in run.console("stranger")
     stranger = frames(run.reports("stranger")[-1])
     assert stranger["TX_FRAMES"] > 0 == stranger["RX_FRAMES"]
-
-
-@pytest.mark.long
-@pytest.mark.machines(harness.QEMU_AMD)
-def test_the_manuals_example_gives_the_counts_that_it_shows(machine):
-    page = (DOCS / "network.md").read_text()
-    subprocess.run([DOCS / "network.sh"], check=True, timeout=harness.SETUP_SECONDS)
-    conf = (DOCS / "network.conf").read_text().replace("../build", str(harness.BUILD))
-    options = re.search(r"^build/tally stat docs/network.conf (.*)", page, re.MULTILINE)[1].split()
-    assert machine in options
-    stat = sessions.stat(guests.configuration(conf), *options, seconds=harness.LINUX_SECONDS)
-    for vm in "server", "client":
-        assert "1000 requests" in stat.run.console(vm)
-        shown, seen = (sessions.Stat(stat.run, text.partition(f"Counts for vm {vm},")[2])
-                       for text in (page, stat.text))
-        # Debian's kernel changes with time.
-        for row, column in ("instructions", 0), ("instructions", 1), ("exits", 0), ("HLT", 0):
-            assert sessions.number(seen.cells(row)[column]) == pytest.approx(
-                sessions.number(shown.cells(row)[column]), rel=0.25), (vm, row)

@@ -1,5 +1,5 @@
 /*
- * A TCP server and its client, for docs/network.md. A request has 100 bytes. Each end marks COUNT
+ * A TCP server and its client, for docs/recipes.md. A request has 100 bytes. Each end marks COUNT
  * requests as a region, after a few that warm the connection up.
  */
 #include <arpa/inet.h>

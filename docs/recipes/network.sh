@@ -1,16 +1,15 @@
 #!/bin/sh
-# See network.md. Puts Debian's cloud kernel, and an initramfs for it, into build/network/.
+# See ../recipes.md. Run from build/recipes/, it puts Debian's cloud kernel and an initramfs there.
 set -eu
-cd "$(dirname "$0")/.."
-build=${TALLY_BUILD:-build}
-root=$build/network/root
+lab=../lab/lab
+root=network-root
 mkdir -p "$root"
-install -m 644 "$(tools/lab/lab fetch kernel-cloud)" "$build/network/vmlinuz"
-install "$(tools/lab/lab fetch busybox)" "$build/guests/linux/requests" "$root"
+install -m 644 "$($lab fetch kernel-cloud)" vmlinuz
+install "$($lab fetch busybox)" ../guests/linux/requests "$root"
 
 modules="virtio_ring virtio virtio_pci_modern_dev virtio_pci_legacy_dev virtio_pci"
 modules="$modules failover net_failover virtio_net"
-folder=$(tools/lab/lab fetch modules-cloud)
+folder=$($lab fetch modules-cloud)
 for module in $modules; do
     cp "$(find "$folder/" -name "$module.ko")" "$root"
 done
@@ -24,4 +23,4 @@ for module in $modules; do /busybox insmod /\$module.ko; done
 /busybox poweroff -f
 END
 chmod +x "$root/init"
-(cd "$root" && find . | cpio --create --format=newc --quiet) >"$build/network/initrd"
+(cd "$root" && find . | cpio --create --format=newc --quiet) >initrd
