@@ -24,7 +24,7 @@ def follow(machine, tmp_path):
         (tmp_path / "build" / name).symlink_to(harness.BUILD / name)
     make, _, start = manual.steps(PAGE, "Before you start")[0].commands.partition("\n")
     assert make == "make all guests"
-    return lambda step, before="": manual.run(step, tmp_path, start + before)
+    return lambda step: manual.run(step, tmp_path, start)
 
 
 def test_why_a_program_is_slower_in_a_vm(follow):
@@ -90,7 +90,10 @@ def test_what_a_request_costs_a_client_and_a_server(follow):
 
 
 def test_the_first_boot_of_a_machine(follow, machine, tmp_path):
-    """A file stands in for the stick, and a pseudo-terminal for the serial cable."""
+    """A file stands in for the stick, and a pseudo-terminal for the serial cable.
+
+    The selftest judges ticks, so the emulator's clock must not follow this computer's load.
+    """
     write, check, count = manual.steps(PAGE, "The first boot on a real machine")
     stick = tmp_path / "stick"
     follow(manual.Step(write.commands.replace("sudo ", "").replace("/dev/sdX", str(stick))))
@@ -98,9 +101,15 @@ def test_the_first_boot_of_a_machine(follow, machine, tmp_path):
                              faults="boot-disk=usb") as line:
         harness.Stream(line.fileno(), harness.BOOT_SECONDS).expect(r"tally: AMD SVM, .*\n")
         with wire.serial_port(line) as (port, _):
-            check.commands = check.commands.replace("/dev/ttyUSB0", port)
-            verdicts = follow(check)
-            counts = follow(count, before=check.commands.splitlines(keepends=True)[0])
+            verdicts, counts = (
+                follow(manual.Step(step.commands.replace("/dev/ttyUSB0", port), step.sample))
+                for step in (check, count))
     assert set(re.findall(r"^(\w{4})  ", verdicts, re.MULTILINE)) == {"pass"}
     assert (tmp_path / "build/recipes/selftest.txt").read_text()
     assert "using machine" not in counts and figures(counts, "instructions")[0] > 10**6
+
+
+def test_the_readmes_first_example(follow, tmp_path):
+    _, step = manual.steps("README.md", "Tallyvisor")
+    counts = manual.run(step, tmp_path)
+    assert figures(counts, "instructions")[0] > 10 * figures(counts, "instructions")[1] > 0
