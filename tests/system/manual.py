@@ -52,7 +52,7 @@ def run(step, folder, before=""):
 
 
 def figures(text, title):
-    """The numbers in the first row that begins with the title."""
-    row = re.search(rf"^ *{re.escape(title)} +([-+]?\d.*)", text, re.MULTILINE)
+    """The numbers in the first row that begins with the title, which is a pattern."""
+    row = re.search(rf"^ *{title} +([-+]?\d.*)", text, re.MULTILINE)
     assert row, title
     return [float(number.replace(",", "")) for number in NUMBER.findall(row[1])]

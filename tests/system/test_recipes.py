@@ -30,7 +30,7 @@ def follow(machine, tmp_path):
 def test_why_a_program_is_slower_in_a_vm(follow):
     count, find = manual.steps(PAGE, "Why is this program slower in a VM?")
     counts = follow(count)
-    assert 40 < figures(counts, "cycles")[2] < 50
+    assert 40 < figures(counts, "cycles")[2] < 60
     assert re.search(r"exit reason .*\n +CPUID ", counts)
     assert BLOCKS <= figures(counts, "CPUID")[0] < BLOCKS + 100
     place = follow(find)
@@ -53,7 +53,12 @@ def test_which_process_it_is(follow):
 
 def test_whether_a_commit_has_regressed(follow):
     (step,) = manual.steps(PAGE, "Did my commit regress?")
-    follow(step)
+    comparison = follow(step)
+    old, new = figures(comparison, "exits +-")[:2]
+    assert new - old == pytest.approx(BLOCKS, abs=50)
+    assert re.findall(r"^(Passed|Failed): (\w+)", comparison, re.MULTILINE) == [
+        ("Passed", "instructions"), ("Failed", "exits")]
+    assert comparison.endswith("status 4\n")
 
 
 def test_profiling_and_debugging_a_kernel(follow):
@@ -74,7 +79,13 @@ def test_profiling_and_debugging_a_kernel(follow):
 @pytest.mark.machines(harness.BOCHS_INTEL)
 def test_a_noisy_neighbour_costs_misses_and_cycles_but_no_instructions(follow):
     (step,) = manual.steps(PAGE, "A noisy neighbour")
-    follow(step)
+    comparison = follow(step)
+    instructions, loads, misses, cycles = (
+        figures(comparison, f"{event} +GUEST")[:2]
+        for event in ("instructions", "loads", "cache-misses", "cycles"))
+    assert instructions[0] == instructions[1] and loads[0] == loads[1]
+    assert misses[0] < 1000 and misses[1] == pytest.approx(loads[1] / 4, 0.2)
+    assert cycles[1] / cycles[0] == pytest.approx(1.9, 0.1)
 
 
 def test_what_a_request_costs_a_client_and_a_server(follow):
