@@ -9,7 +9,7 @@ import harness
 
 SOURCE = Path(__file__).parents[2]
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
-NUMBER = re.compile(r"0x[0-9a-f]+|[-+]?\d[\d,.]*")
+NUMBER = re.compile(r"0x[0-9a-f]+|\+inf|[-+]?\d[\d,.]*")
 
 
 @dataclasses.dataclass
