@@ -88,6 +88,15 @@ def objects(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
+@pytest.mark.long
+def test_metrics_work_with_the_old_hypervisor(lines):
+    with release.port_through(None, lines[OLD]) as port:
+        client = Client(NEW, port, lines[OLD])
+        rows = objects(client.stat("--json", "--metric-only", "-M", "IPC"))
+        assert [row["side"] for row in rows if row["metric_value"] > 0] == ["GUEST", "HOST"]
+        assert "IPC" in client.tally("list", "metric").output
+
+
 def test_stat_is_exact(client):
     rows = objects(client.stat("--json", "--per-reason", "-e", f"{EXACT},cycles"))
     guest = {row["event"]: row["value"] for row in rows if row["side"] == "GUEST"}

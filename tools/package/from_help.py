@@ -68,7 +68,8 @@ def roff(text: str) -> str:
 
 
 def entry(bold: str, text: str, italic: str = "") -> str:
-    tail = rf" \fI{roff(italic)}\fR" if italic else ""
+    space = "" if italic.startswith("[=") else " "
+    tail = rf"{space}\fI{roff(italic)}\fR" if italic else ""
     return f".TP\n\\fB{roff(bold)}\\fR{tail}\n{roff(text)}"
 
 
@@ -112,7 +113,7 @@ def completion_cases(command: Help) -> str:
     forms = [option.forms[-1] for option in command.options] + ["--help"]
     verbs = re.findall(rf"^tally {command.name} \[?([a-z|]+) ", "\n".join(command.usage), re.M)
     lines = [f"{' | '.join(f'{command.name}:{form}' for form in each.forms)}) {offer(each)} ;;"
-             for each in command.options if each.argument]
+             for each in command.options if each.argument and not each.argument.startswith("[=")]
     lines.append(f"{command.name}:*) options='{' '.join(forms)}'"
                  f" verbs='{' '.join(verbs).replace('|', ' ')}' ;;")
     return "".join(f"    {line}\n" for line in lines)
