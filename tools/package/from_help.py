@@ -26,6 +26,7 @@ ENVIRONMENT = {
     "TALLY_PORT": "The running machine to use when no TARGET is given.",
     "TALLY_EVENT_TABLES": "A copy of Linux's tools/perf/pmu-events/arch/x86, to use in place of "
                           "the installed or downloaded tables of events.",
+    "TALLY_KEY": "The key for a udp: port, or the name of a file that holds it.",
     "TALLY_CACHE": "Where the lab keeps what it downloads and builds (~/.cache/tallyvisor).",
     "TALLY_MIRROR": "The Debian mirror that the lab downloads from (the one in apt's settings).",
 }

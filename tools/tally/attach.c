@@ -23,8 +23,9 @@ enum attach_option {
 static const struct option_spec specs[] = {
     [LISTEN] = {"listen", "unix:PATH", "the socket to make"},
     [PORT] = {"port", "PORT", "another way to give PORT"},
-    [BAUD] = {"baud", "RATE", "of a TTY (default 115200)"},
-    [KEY] = {"key", "FILE", "of a udp: port, or its tally.conf (default $TALLY_KEY)"},
+    [BAUD] = {"baud", "RATE", "the baud rate of a TTY (default 115200)"},
+    [KEY] = {"key", "FILE",
+             "the key for a udp: port, or the machine's tally.conf (default $TALLY_KEY)"},
 };
 
 struct settings {

@@ -38,10 +38,10 @@ enum gdb_option {
 };
 
 static const struct option_spec specs[] = {
-    [ARCH] = {"arch", "NAME", "i386 or x86-64 (default: as the kernel's file is)"},
+    [ARCH] = {"arch", "NAME", "i386 or x86-64 (default: that of the kernel's file)"},
     [SOCKET] = {"socket", "PATH", "wait for `target remote PATH` at this local socket"},
-    [RESTART] = {"restart", NULL, "start the VM anew, even if it runs or has failed"},
-    [KASLR] = {"kaslr", NULL, "let a Linux that is started here choose its own addresses"},
+    [RESTART] = {"restart", NULL, "restart the VM, even if it is running or has failed"},
+    [KASLR] = {"kaslr", NULL, "do not add nokaslr to the command line when starting Linux"},
     [EVENT] = {"e,event", "EVENTS", "what `monitor counts` shows, such as cycles:u,instructions"},
 };
 

@@ -37,12 +37,13 @@ enum image_option {
 
 static const struct option_spec specs[] = {
     [OUTPUT] = {"o,output", "FILE", "the disk image: GPT, with one EFI partition"},
-    [SINGLE] = {"single", NULL, "make it one EFI file with the guests inside, for PXE or HTTP"},
-    [ESP] = {"esp", "FOLDER", "or fill EFI/tallyvisor of the partition that is mounted here"},
-    [REMOVABLE] = {"removable", NULL, "fill its EFI/BOOT instead, which needs no boot entry"},
+    [SINGLE] = {"single", NULL, "make one EFI file with the guests inside, for PXE or HTTP"},
+    [ESP] = {"esp", "FOLDER", "fill EFI/tallyvisor of the partition that is mounted at FOLDER"},
+    [REMOVABLE] = {"removable", NULL,
+                   "with --esp, fill EFI/BOOT instead, which needs no boot entry"},
     [NEW_KEY] = {"new-key", NULL, "give the machine a new link_key, and save that in a file"},
     [KEY] = {"key", "FILE",
-             "that file (default: the image's name with .key), or an old one to use"},
+             "the file for --new-key (default: the image's name with .key), or a key to reuse"},
     [HYPERVISOR] = {"hypervisor", "FILE", "a signed tally.efi, in place of tally's own"},
     [FORCE] = {"force", NULL, "replace an existing image, or files of the same names"},
 };

@@ -43,14 +43,15 @@ enum probe_option {
 static const struct option_spec specs[] = {
     [TEXT] = {"e,script", "SCRIPT", "the script itself"},
     [SCRIPT_FILE] = {"f,file", "FILE",
-                     "a file with the script, - for standard input, or a ready one"},
+                     "the script's file, - for standard input, or a ready script's name"},
     [LIST] = {"l,list", NULL, "list the points; with -v, tracepoints' fields too"},
-    [VM] = {"vm", "NAME", "one VM, until it stops"},
+    [VM] = {"vm", "NAME", "probe only this VM, until it stops"},
     [JSON] = {"j,json", NULL, "one JSON object a line, as bpftrace writes them"},
-    [OUTPUT] = {"o,output", "FILE", "write there rather than to standard output"},
-    [MAP_ENTRIES] = {"map-entries", "N", "what each map holds (default 16384)"},
-    [BUFFER] = {"m,buffer", "SIZE", "output that can wait for the link (default 4M)"},
-    [SYMFS] = {"symfs", "DIR", "look there for the programs and modules in stacks"},
+    [OUTPUT] = {"o,output", "FILE", "write to FILE rather than to standard output"},
+    [MAP_ENTRIES] = {"map-entries", "N",
+                     "the number of entries that each map can hold (default 16384)"},
+    [BUFFER] = {"m,buffer", "SIZE", "the buffer for output that waits to be sent (default 4M)"},
+    [SYMFS] = {"symfs", "DIR", "look under DIR for the programs and modules in stacks"},
 };
 
 struct probe_job {

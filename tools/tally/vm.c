@@ -38,12 +38,13 @@ enum vm_option {
 };
 
 static const struct option_spec specs[VM_OPTION_COUNT] = {
-    [ALL] = {"all", NULL, "every VM that it applies to"},
+    [ALL] = {"all", NULL, "act on every VM to which the action applies"},
     [FRESH] = {"fresh", NULL, "discard what the VM has written to its disk"},
     [FROM] = {"from", "NAME", "begin with the files and settings of this VM in tally.conf"},
-    [CORES] = {"cores", "LIST", "one for each vCPU, such as 0-3,8 (default: the least used)"},
+    [CORES] = {"cores", "LIST", "a core for each vCPU, such as 0-3,8 (default: the least used)"},
     [OUTPUT] = {"o,output", "FILE", "the core file that `dump` writes"},
-    [ARCH] = {"arch", "NAME", "that file's: i386 or x86-64 (default: as the guest is)"},
+    [ARCH] = {"arch", "NAME",
+              "the core file's architecture: i386 or x86-64 (default: the guest's)"},
 };
 
 struct settings {

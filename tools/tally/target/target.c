@@ -36,18 +36,20 @@ enum guest_option {
 static const struct option_spec guest_specs[] = {
     [KERNEL] = {"kernel", "FILE",
                 "run one VM, named guest: a bzImage, UKI, Multiboot or PVH kernel"},
-    [INITRD] = {"initrd", "FILE", "its initial RAM disk; " MAY_BE_REPEATED},
+    [INITRD] = {"initrd", "FILE", "the VM's initial RAM disk; " MAY_BE_REPEATED},
     [MODULE] = {"module", "FILE", "a Multiboot module, or 'FILE STRING'; " MAY_BE_REPEATED},
-    [APPEND] = {"append", "TEXT", "its command line; Linux wants console=ttyS0"},
-    [DISK] = {"disk", "FILE", "its disk; writes never reach the file; " MAY_BE_REPEATED},
-    [MEMORY] = {"memory", "SIZE", "its memory (default 256M)"},
-    [VCPUS] = {"vcpus", "N", "its vCPUs, from core 0 up (default 1)"},
-    [SET] = {"set", "KEY=VALUE", "any key of tally.conf, such as on_halt; NAME.KEY is for one VM"},
+    [APPEND] = {"append", "TEXT", "the kernel's command line; Linux needs console=ttyS0"},
+    [DISK] = {"disk", "FILE", "a disk image; writes never reach the file; " MAY_BE_REPEATED},
+    [MEMORY] = {"memory", "SIZE", "the VM's memory (default 256M)"},
+    [VCPUS] = {"vcpus", "N", "the VM's vCPUs, on cores 0 to N-1 (default 1)"},
+    [SET] = {"set", "KEY=VALUE",
+             "set a key of tally.conf, such as on_halt; NAME.KEY is for one VM"},
     [WITH] = {"with", "PATH",
               "load this file, folder or program before PROGRAM runs; " MAY_BE_REPEATED},
     [WRITABLE] = {"writable", "PATH",
-                  "keep what PROGRAM writes there, and nothing else; " MAY_BE_REPEATED},
-    [ENVIRONMENT] = {"env", "NAME[=VALUE]", "give PROGRAM this variable, also on a --port"},
+                  "let PROGRAM's writes under PATH reach this computer; " MAY_BE_REPEATED},
+    [ENVIRONMENT] = {"env", "NAME[=VALUE]",
+                     "pass this environment variable to PROGRAM, also with --port"},
     [WARMUP] = {"warmup", "N", "first run PROGRAM N times uncounted, all in one boot"},
 };
 
@@ -63,11 +65,14 @@ enum machine_option {
 static const struct option_spec machine_specs[] = {
     [MACHINE] = {"machine", "NAME",
                  "auto (default), kvm, qemu-amd, bochs-intel, bochs-amd, kvm-intel or kvm-amd"},
-    [HOST_CORES] = {"host-cores", "N",
-                    "its cores (default: the VMs', and on qemu-amd and kvm one for the link)"},
-    [HOST_MEMORY] = {"host-memory", "SIZE", "its memory (default: enough for the VMs)"},
-    [DETERMINISTIC] = {"deterministic", NULL, "one core, and one TSC tick per instruction"},
-    [TIMEOUT] = {"timeout", "SECONDS", "end after this long, stopping any guests that it booted"},
+    [HOST_CORES] =
+        {"host-cores", "N",
+         "the machine's cores (default: enough for the VMs, plus one on qemu-amd and kvm)"},
+    [HOST_MEMORY] = {"host-memory", "SIZE", "the machine's memory (default: enough for the VMs)"},
+    [DETERMINISTIC] = {"deterministic", NULL,
+                       "use one emulated core, and one TSC tick per instruction"},
+    [TIMEOUT] = {"timeout", "SECONDS",
+                 "end after this long, stopping any guests that tally booted"},
     [VERBOSE] = {"verbose", NULL, "as -v, and show the emulator's own messages at the end"},
 };
 
@@ -81,8 +86,8 @@ enum link_option {
 static const struct option_spec link_specs[] = {
     [PORT] = {"port", "PORT",
               "a running machine: TTY, udp:HOST[:PORT], tcp:HOST:PORT, unix:PATH or exec:COMMAND"},
-    [BAUD] = {"baud", "RATE", "of a TTY (default 115200)"},
-    [KEY] = {"key", "FILE", "of a udp: port (default $TALLY_KEY)"},
+    [BAUD] = {"baud", "RATE", "the baud rate of a TTY (default 115200)"},
+    [KEY] = {"key", "FILE", "the key for a udp: port (default $TALLY_KEY)"},
     [LISTEN] = {"listen", "unix:PATH", "let other tally commands share the line meanwhile"},
 };
 

@@ -15,8 +15,8 @@
 #define TARGET_STOP_SECONDS 30
 
 #define TARGET_HELP                                                                                \
-    "TARGET is a running machine, --port PORT or $TALLY_PORT, or one to boot: FILE.conf,\n"        \
-    "--kernel FILE, or last of all [--] PROGRAM [ARGUMENT...] for a Linux guest that runs it.\n"   \
+    "TARGET is a running machine (--port PORT or $TALLY_PORT), or guests to boot: FILE.conf,\n"    \
+    "--kernel FILE, or [--] PROGRAM [ARGUMENT...], which comes last and runs in a Linux guest.\n"  \
     "With --port too, that guest is sent to the running machine, and removed afterwards.\n"
 
 struct word_list {
