@@ -78,10 +78,15 @@ static void begin_pipe(struct perf_writer *writer)
     put(writer, &writer->header, PERF_PIPE_HEADER_BYTES);
     for (uint64_t id = 1; id <= writer->event_count; id++) {
         struct perf_attribute attribute = attribute_of(writer, (unsigned)id - 1);
+        const uint64_t update[] = {PERF_EVENT_UPDATE_NAME, id};
+        const char *name = writer->events[id - 1].name;
 
         put_head(writer, PERF_RECORD_HEADER_ATTR, 0, sizeof(attribute) + sizeof(id));
         PUT(writer, attribute);
         PUT(writer, id);
+        put_head(writer, PERF_RECORD_EVENT_UPDATE, 0, sizeof(update) + padded_size(name));
+        PUT(writer, update);
+        put_name(writer, name);
     }
 }
 
