@@ -207,6 +207,12 @@ def test_delay_leaves_the_first_intervals_out_and_the_summary_adds_up_the_rest(r
     assert "<not counted>" in late.text and "ended before --delay" in late.text
 
 
+def test_t_asks_for_the_metrics_of_transactions(running):
+    ours, theirs = (running.count_run("known", *option, status=harness.BAD_INPUT).run.errors
+                    for option in (("-M", "transaction"), ("-T",)))
+    assert ours == theirs and "transaction" in ours
+
+
 def test_intervals_go_on_through_repeats(running):
     rows = running.stat("--vm", "known", "-r2", "-I1", "-j", *ONE_EVENT).objects
     assert [sum(row["value"] for row in rows if row["run"] == run) for run in (1, 2)] == [

@@ -409,7 +409,7 @@ class Machine:
 
     def topology(self) -> dict[str, list[int]]:
         """For each level, such as "socket", a number for each core. Equal numbers share it."""
-        numbers = (_native.c_uint * self._call("info").contents.core_count)()
+        numbers = (ctypes.c_uint * self._call("info").contents.core_count)()
         found = {}
         for level, name in enumerate("physical_core second_cache last_cache die socket node".split()):
             check(self._call("read_topology", level, numbers))

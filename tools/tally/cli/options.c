@@ -52,7 +52,7 @@ static void print_help(const char *usage, const GArray *known)
             printf("\n%s:\n", option->group->title);
         group = option->group;
         spec = &group->specs[option->index];
-        if (option->letter)
+        if (option->letter && option_names_find_letter(known, option->letter).option == option)
             text_add(&form, "-%c, ", option->letter);
         text_add(&form, "--%s%s%s", option->name, option->value >= VALUE_NEEDED ? " " : "",
                  spec->argument ?: "");

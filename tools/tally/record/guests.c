@@ -154,7 +154,7 @@ void record_finish_guests(struct record_job *job)
         say_remark(
             "no process that -p names was sampled; --per-process without -p shows those that are");
     else if (job->options.tids && !job->sample_count)
-        say_remark("no thread that -t names was sampled; 'perf report --sort tid' without -t shows "
+        say_remark("no thread that -t names was sampled; 'perf report --sort pid' without -t shows "
                    "those that are");
     else if (has_threads && !job->options.per_process)
         say_usual(
