@@ -129,8 +129,8 @@ uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector)
         return MSR_OFFCORE_RSP_1;
     case 0x02b7: /* the E-cores'; on Sapphire Rapids it is EXE.AMX_BUSY */
         return core == INTEL_GOLDEN_COVE ? 0 : MSR_OFFCORE_RSP_1;
-    case 0x01cd:
-        return MSR_PEBS_LD_LAT;
+    case 0x01cd: /* the E-cores count their integer dividers with it */
+        return core == INTEL_ATOM ? 0 : MSR_PEBS_LD_LAT;
     case 0x05d0:
         return core == INTEL_ATOM ? MSR_PEBS_LD_LAT : 0;
     case 0x01c6:

@@ -527,6 +527,15 @@ static void a_bad_extra_value_is_refused_and_harms_nobody(void **state)
     needs[0].extra = 0;
 }
 
+static void load_latency_has_another_code_on_e_cores(void **state)
+{
+    (void)state;
+    use_intel(0x97, CORE_EFFICIENT);
+    apply(0x010001cd, 0); /* ARITH.IDIV_ACTIVE */
+    assert_int_equal(value_of(INTEL_SELECT), 0x014301cd);
+    assert_refused(0x05d0 | EVTSEL_LEVELS, "only with PEBS");
+}
+
 static void a_tools_table_decides_the_choice_of_counters(void **state)
 {
     struct event_request tied = {0}, loose = {0};
@@ -555,6 +564,7 @@ int main(void)
         cmocka_unit_test(amd_has_four_legacy_counters),
         cmocka_unit_test(an_extra_register_has_its_value_while_its_event_is_in_the_plan),
         cmocka_unit_test(a_bad_extra_value_is_refused_and_harms_nobody),
+        cmocka_unit_test(load_latency_has_another_code_on_e_cores),
         cmocka_unit_test(a_tools_table_decides_the_choice_of_counters),
         cmocka_unit_test(amd_has_six_core_counters),
         cmocka_unit_test(amd_v2_needs_the_global_bit_and_keeps_the_firmwares),
