@@ -51,6 +51,18 @@ void guest_registers_get(struct vcpu *vcpu, struct tally_registers *registers)
     registers->idt_limit = backend->get_segment(vcpu, IDTR).limit;
 }
 
+/*
+ * An entry needs IF in the shadow of STI and to inject an interrupt, and TF in a shadow that has
+ * put off a single step (SDM vol. 3, "Checks on the Guest State Area").
+ */
+static bool clears_flag_in_use(struct vcpu *vcpu, uint64_t rflags)
+{
+    const unsigned both = BLOCKS_INTERRUPTS | BLOCKS_NMI;
+
+    return backend->get(vcpu, GUEST_RFLAGS) & ~rflags & (RFLAGS_IF | RFLAGS_TF) &&
+           (backend->blocks(vcpu) & both) == both;
+}
+
 bool guest_registers_set(struct vcpu *vcpu, const struct tally_registers *registers)
 {
     struct fxsave_area area;
@@ -62,7 +74,7 @@ bool guest_registers_set(struct vcpu *vcpu, const struct tally_registers *regist
     fxsave(&area);
     mxcsr_mask = area.mxcsr_mask ?: DEFAULT_MXCSR_MASK;
     memcpy(&area, registers->fxsave, sizeof(area));
-    if (area.mxcsr & ~mxcsr_mask ||
+    if (area.mxcsr & ~mxcsr_mask || clears_flag_in_use(vcpu, registers->rflags) ||
         (guest_code_size(vcpu) == CODE_64 ? !address_is_canonical(registers->rip)
                                           : registers->rip > UINT32_MAX))
         return false;
