@@ -176,9 +176,10 @@ def test_a_limit_is_not_failed_by_noise_nor_passed_by_what_was_not_counted():
     ("", "", "no rows of `tally stat --json`"),
     ("100,,instructions:G\n", "", "no rows"),
     (text_of(NEW)[:-30], "", "the row at line 3 is cut short"),
-    (text_of(runs(1, "many")), "", 'line 2: "value" is not a count'),
-    (text_of(runs(-1)), "", "is not a count"),
-    ('{"a":' * 100000, "", "no rows"),
+    (text_of(runs(1, "many")), "", 'line 2: "value" is not as stat writes it'),
+    (text_of(runs(-1)), "", "is not as stat writes it"),
+    (text_of(runs(1, side="guest ")), "", '"side" is not'),
+    ('{"a":' * 10000, "", "no rows"),
     *((text_of(NEW), f"--fail-above {limit}", "EVENT=PERCENT%")
       for limit in ("cycles", "cycles=1", "=1%", "cycles=nan%", "cycles=1%x", "cycles=1%,")),
     (text_of(NEW), "--fail-above cycles=-1%", "below 0%"),
@@ -289,7 +290,7 @@ def test_two_commands_on_a_running_machine(machine):
         return running.stat("--append", guests.SHORTEST_BOOT, "--compare", a, b, *args,
                             seconds=harness.LINUX_SECONDS, **options)
 
-    with sessions.running(machine, args=("--host-memory", "1G", "--host-cores", 2)) as running:
+    with sessions.running(machine, args=("--host-memory", "1G", "--host-cores", 3)) as running:
         seen = parsed(stat(f"{COUNTDOWN} 1000000 0", f"{COUNTDOWN} 2000000 0", "--json", "-r", 2,
                            "--warmup", 0, "--per-process", "-e", "instructions:u").text)
         user = seen["instructions:u", "GUEST"]

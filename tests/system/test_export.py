@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 
+import ethernet
 import guests
 import harness
 import release
@@ -274,3 +275,35 @@ def test_a_machine_that_falls_silent_and_reboots_is_connected_again(machine, run
         assert now("connections_total", machine="old") > 1
         assert now("connections_total", machine="m") == 1
         assert "old is up" in exporter.session.interrupt().errors
+
+
+@pytest.mark.long
+@pytest.mark.machines(harness.QEMU_AMD)
+def test_each_udp_port_has_its_key(machine, tmp_path):
+    stick = ethernet.stick(tmp_path, small("idle", "idle"))
+    with ethernet.Bridge() as bridge, ethernet.booted(machine, stick.disk, bridge, "virtio"):
+        run = harness.tally("export", "--prometheus", "-", "--once", "--port", f"m={bridge.port}",
+                            f"other={bridge.port}", "--key", "fedc" * 16,
+                            "--key", f"m={stick.conf}")
+    now = Metrics(run.ended_with(harness.MACHINE_FAILED).output)
+    assert (now("up", machine="m"), now("up", machine="other")) == (1, 0)
+
+
+@pytest.mark.long
+@pytest.mark.machines(harness.QEMU_AMD)
+def test_lost_console_output_and_skipped_reports_are_those_of_the_final_report(machine, tmp_path):
+    conf = guests.configuration(small("loud", "flood=20000", console="lossy"))
+    port = f"unix:{tmp_path / 'line'}"
+    metrics = {kind: f"vm_dropped_{kind.lower()}_total" for kind in ("CONSOLE_BYTES", "REPORTS")}
+    with harness.session(machine, conf, "--listen", port, "--set", "interval=100ms",
+                         faults="baud=115200") as console:
+        console.expect("vm loud started")
+        with exporting(tmp_path, port) as exporter:
+            # The console is read meanwhile, since `tally run` would wait for its reader.
+            while not all(map(exporter.until(lambda now: True), metrics.values())):
+                console.read_more()
+            console.command("vm stop loud", "all VMs have stopped")
+            now = exporter.until(lambda now: now("vm_state", state="off"))
+        final = console.interrupt().reports("loud")[-1]
+    for kind, name in metrics.items():
+        assert now(name) == final.number("DROPPED", kind)

@@ -163,6 +163,11 @@ class TestOnARunningMachine:
                             max(maps["@stacks"], key=maps["@stacks"].get))
 
     def test_losses_are_shown(self, running):
+        def drops():
+            with tally.connect(running.port) as connected:
+                return [connected.drops()[None, kind] for kind in ("PROBE_UPDATES", "PROBE_LINES")]
+
+        before = drops()
         run = running.watch("calls", "probe", "--json", "--map-entries", 10, "--buffer", "4K", "-e",
                             """kprobe:spin { @[arg0] = *(uint8 *)0xf0000000; }
                                kretprobe:repeat { $i = 0; while ($i < 900) {
@@ -172,6 +177,7 @@ class TestOnARunningMachine:
         assert (counts["full_maps"], counts["faulted_reads"]) == (CALLS - 10, CALLS)
         assert 0 < counts["dropped_lines"] == 900 - [it["type"] for it in objects].count("value")
         assert len(maps_of(run)["@"]) == 10
+        assert drops() == [before[0] + counts["full_maps"], before[1] + counts["dropped_lines"]]
         assert re.findall(r"warning: (\w+).*: (\d+)\.", run.errors) == [
             ("Updates", str(CALLS - 10)), ("Reads", str(CALLS)),
             ("Lines", str(counts["dropped_lines"]))]

@@ -300,24 +300,28 @@ static void take_row(struct reader *reader, json_t *row)
 /* A program's own JSON may be among them, and --summary repeats what the intervals have said. */
 static bool is_row(const json_t *object)
 {
-    return json_is_number(json_object_get(object, "run")) && string_of(object, "event") &&
-           side_of(object) != NO_SIDE && !json_is_true(json_object_get(object, "summary"));
+    return json_object_get(object, "run") && json_object_get(object, "side") &&
+           json_object_get(object, "event") && json_object_get(object, "value") &&
+           !json_is_true(json_object_get(object, "summary"));
 }
 
-/* Returns the key that does not hold a count, or NULL. */
+/* Returns a key that holds something impossible, or NULL. */
 static const char *fault_of(const json_t *row)
 {
-    static const char *const keys[] = {"value", "coverage",       "error_bound",
-                                       "ns",    "ns_error_bound", "exits"};
+    static const char *const keys[] = {"run", "value",          "coverage", "error_bound",
+                                       "ns",  "ns_error_bound", "exits"};
 
+    if (side_of(row) == NO_SIDE)
+        return "side";
+    if (!string_of(row, "event"))
+        return "event";
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
         const json_t *value = json_object_get(row, keys[i]);
         double number = json_number_value(value);
 
-        if (value ? !json_is_null(value) &&
-                        (!json_is_number(value) ||
-                         (number != 0 && (number < LEAST_FIGURE || number > MOST_FIGURE)))
-                  : i == 0)
+        if (value && !json_is_null(value) &&
+            (!json_is_number(value) ||
+             (number != 0 && (number < LEAST_FIGURE || number > MOST_FIGURE))))
             return keys[i];
     }
     return NULL;
@@ -358,7 +362,7 @@ static bool read_rows(struct reader *reader, const char *text, size_t size, stru
             return text_fail(cause, "the row at line %lu is cut short or broken",
                              line_at(text, at));
         if (is_row(object) && fault_of(object))
-            return text_fail(cause, "line %lu: \"%s\" is not a count", line_at(text, at),
+            return text_fail(cause, "line %lu: \"%s\" is not as stat writes it", line_at(text, at),
                              fault_of(object));
         if (is_row(object))
             take_row(reader, object);

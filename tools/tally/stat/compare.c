@@ -96,7 +96,7 @@ void stat_compare_settle(struct stat_job *job)
                     options->counts_nothing ? "--null" : "-r 0");
     if (job->session.local.words)
         usage_error("stat", "--compare counts its own guest, so on a --port it does not go with",
-                    "-a, -C, -p or --vm");
+                    job->session.choice.vm_name ? "--vm" : "sleep");
     if (options->json)
         comparing->options.format = COMPARE_JSON;
     options->json = true;
