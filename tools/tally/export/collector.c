@@ -18,7 +18,7 @@
 struct collector {
     const struct export_options *options;
     FILE *to_fleet;
-    struct snapshots samples;
+    struct machine_samples samples;
     uint64_t retry_ms;
 };
 
@@ -59,7 +59,7 @@ static bool read_once(struct collector *collector, struct tally *tally, struct t
 
     *total = tally_refresh(tally) ? tally_set_read(set, TALLY_READ_REASONS) : NULL;
     if (*total && (!earlier || (step = tally_reading_between(earlier, *total))))
-        text = snapshot_take(&collector->samples, tally, events, *total, step);
+        text = machine_samples_take(&collector->samples, tally, events, *total, step);
     tally_reading_free(earlier);
     tally_reading_free(step);
     if (text)

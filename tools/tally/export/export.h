@@ -37,7 +37,7 @@ void collector_run(const struct export_options *options, const struct export_mac
                    int to_fleet);
 
 /* samples.c. Counters are sums of what each interval adds, so they never fall. */
-struct snapshots {
+struct machine_samples {
     const char *machine;
     unsigned connections;
     GTree *earlier, *current; /* from a series to its value, of the last interval and of this */
@@ -47,5 +47,6 @@ struct snapshots {
  * For g_free(), or NULL with an error. `total` is a reading of a set with those events, which may
  * be NULL, and `step` is what it has gained since the last one, or NULL at first.
  */
-char *snapshot_take(struct snapshots *samples, struct tally *tally, const struct tally_events *events,
-                   const struct tally_reading *total, const struct tally_reading *step);
+char *machine_samples_take(struct machine_samples *samples, struct tally *tally,
+                           const struct tally_events *events, const struct tally_reading *total,
+                           const struct tally_reading *step);

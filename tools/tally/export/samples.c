@@ -8,12 +8,12 @@
 #include "tally/vm.h"
 
 struct taking {
-    struct snapshots *samples;
+    struct machine_samples *samples;
     const struct tally_info *info;
     const struct tally_events *events;
 };
 
-static void set(struct snapshots *samples, enum metric metric, const char *const *labels,
+static void set(struct machine_samples *samples, enum metric metric, const char *const *labels,
                 double value)
 {
     g_tree_replace(samples->current, metric_series(metric, samples->machine, labels),
@@ -21,7 +21,7 @@ static void set(struct snapshots *samples, enum metric metric, const char *const
 }
 
 /* A counter appears once there is something to say of it, and stays while its VM does. */
-static void add(struct snapshots *samples, enum metric metric, const char *const *labels,
+static void add(struct machine_samples *samples, enum metric metric, const char *const *labels,
                 bool is_known, double amount)
 {
     g_autofree char *series = metric_series(metric, samples->machine, labels);
@@ -46,7 +46,7 @@ static double seconds(const struct taking *taking, uint64_t ticks)
     return ticks_to_ns(taking->info, (double)ticks) / 1e9;
 }
 
-static void take_states(struct snapshots *samples, const struct tally *tally)
+static void take_states(struct machine_samples *samples, const struct tally *tally)
 {
     static const char *const states[] = {
         [TALLY_VM_OFF] = "off",         [TALLY_VM_STARTING] = "starting",
@@ -121,7 +121,7 @@ static void take_vcpu(const struct taking *taking, const struct tally_reading *r
                                                                          "waiting"};
     const uint64_t ticks[] = {vcpu->guest_tsc, vcpu->host_tsc, vcpu->waiting_tsc};
     struct text number = digits_of(vcpu->vcpu);
-    struct snapshots *samples = taking->samples;
+    struct machine_samples *samples = taking->samples;
 
     if (!taking->info->vms[vcpu->vm].vcpu_count)
         return;
@@ -208,8 +208,9 @@ static int append_sample(void *series, void *value, void *text)
     return false;
 }
 
-char *snapshot_take(struct snapshots *samples, struct tally *tally, const struct tally_events *events,
-                   const struct tally_reading *total, const struct tally_reading *step)
+char *machine_samples_take(struct machine_samples *samples, struct tally *tally,
+                           const struct tally_events *events, const struct tally_reading *total,
+                           const struct tally_reading *step)
 {
     struct taking taking = {samples, tally_info(tally), events};
     GString *text;
