@@ -10,7 +10,6 @@
 #include "command.h"
 #include "core/lib/config_value.h"
 
-#define MAX_MACHINES      512
 #define USUAL_INTERVAL_MS (10 * SECOND_MS)
 #define LEAST_INTERVAL_MS 100
 

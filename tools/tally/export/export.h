@@ -10,6 +10,8 @@
 #include "metrics.h"
 #include "tally/tally.h"
 
+#define MAX_MACHINES 512
+
 enum news {
     NEWS_SAMPLES = 's',
     NEWS_FAILED = 'f',  /* with the cause, as the next */

@@ -142,7 +142,7 @@ static void hear(struct fleet *fleet, struct member *member, bool is_stopping)
 /* Waits a little. Returns whether any collector is left. */
 static bool listen_to_all(struct fleet *fleet, bool is_stopping)
 {
-    g_autofree struct pollfd *watched = g_new0(struct pollfd, fleet->count);
+    struct pollfd watched[MAX_MACHINES];
     bool any = false;
 
     for (unsigned i = 0; i < fleet->count; i++)
