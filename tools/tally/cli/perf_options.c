@@ -48,7 +48,7 @@ const struct perf_options perf_options[] = {
      "there are no uncore counters, and guests have no PCIe devices; --per-reason shows what their "
      "I/O costs"},
     {"stat", "smi-cost", PERF_REFUSED,
-     "the hypervisor never freezes the counters for an SMI; the report of 'tally run' counts SMIs"},
+     "it needs the msr PMU, whose events cannot be counted; the report of 'tally run' counts SMIs"},
     {"stat", "percore-show-thread", PERF_REFUSED,
      "each thread counts only for itself; --per-cache=L1 adds up the threads of a core"},
     {"stat", "record-tpebs", PERF_REFUSED,
