@@ -26,10 +26,12 @@ COMMONEST = {
               "--header --header-only --percent-limit --pid --tid --time --inline --symfs",
 }
 VALUES = {"--control": "fd:0", "--call-graph": "fp", "--cputype": "core", "--max-size": "1M",
-          "--vmlinux": guests.FOLDER / "bare.elf", "-k": guests.FOLDER / "bare.elf", "--symfs": "/", "--source": "/", "-s": "self"}
+          "--vmlinux": guests.FOLDER / "bare.elf", "-k": guests.FOLDER / "bare.elf",
+          "--symfs": "/", "--source": "/", "-s": "self"}
 
 TARGET_OF_RELEASE = ("vm cpu all-cpus regions kernel initrd append disk memory vcpus set with "
-                     "machine host-cores host-memory deterministic timeout verbose port baud listen")
+                     "machine host-cores host-memory deterministic timeout verbose port baud "
+                     "listen")
 RELEASED = {
     "stat": "event method interval-print interval-count repeat working-set working-set-page "
             "per-core per-vm per-reason raw json field-separator output",
@@ -56,8 +58,8 @@ def perfs_options(command):
 @functools.cache
 def answer(command, option):
     """What the option's row in the table must say, or None if it works."""
-    done = tally(command, "-v", option, VALUES.get(option, 1) if takes_value(command, option) else "-v",
-                 "--help")
+    value = [VALUES.get(option, 1)] if takes_value(command, option) else []
+    done = tally(command, "-v", option, *value, "--help")
     if said := re.fullmatch(r"tally: perf's \S+ does not apply here: (.*)\n", done.stderr):
         assert done.returncode == harness.BAD_INPUT
         return "Refused: " + plain(said[1])

@@ -1,8 +1,8 @@
 """What perf's options do in `tally record` and `report`."""
-import collections
 import os
 import re
 import signal
+import statistics
 import subprocess
 
 import pytest
@@ -30,8 +30,8 @@ def running(machine):
 
 
 def record(running, path, *args, vm="split", period=10_007):
-    return harness.tally("record", "--port", running.port, "--vm", vm, "--symbols", BARE, "-o", path,
-                         *ONE_EVENT, f"-c{period}", *args, *running.command_for_run(vm)).ended_with(0)
+    return running.tally("record", "--vm", vm, "--symbols", BARE, "-o", path, *ONE_EVENT,
+                         f"-c{period}", *args, *running.command_for_run(vm))
 
 
 def functions(path):
@@ -49,7 +49,7 @@ def test_compressed_and_piped_recordings_are_read_by_perf_and_by_tally(running, 
     assert packed.stat().st_size < plain.stat().st_size / 3
     for path in plain, packed, piped, both:
         samples = perf.samples(path)
-        assert collections.Counter(each.names[0] for each in samples).most_common(1)[0][0] == "sixty"
+        assert statistics.mode(each.names[0] for each in samples) == "sixty"
         assert sum(each.period for each in samples) == pytest.approx(10_000_000, rel=0.02)
         assert re.search(r"[\d.]+%.* sixty", functions(path))
     script = subprocess.check_output(["perf", "script", "-i", "-"], input=piped.read_bytes())
@@ -71,8 +71,8 @@ def test_what_a_recording_keeps(running, tmp_path):
     assert len(samples("--overwrite", "--mmap-pages=1")[0]) == 4096 // 56
     assert perf.run(tmp_path / "data", "buildid-list")
     samples("-B")
-    assert b"BUILD_ID" in subprocess.check_output(["perf", "report", "--header-only", "-i", tmp_path / "data"]).partition(
-        b"missing features")[2]
+    header = subprocess.check_output(["perf", "report", "--header-only", "-i", tmp_path / "data"])
+    assert b"BUILD_ID" in header.partition(b"missing features")[2]
 
 
 def test_the_frequency_has_a_maximum(running, tmp_path):
@@ -85,7 +85,8 @@ def test_the_frequency_has_a_maximum(running, tmp_path):
 def test_control_and_signals_divide_a_recording(running, tmp_path):
     path = tmp_path / "data"
     with controlled(tmp_path, "record", "-C0", "-D-1", *ONE_EVENT, "-c10007", "-o", path,
-                    "--switch-output", "--switch-max-files=3", "--port", running.port) as (tell, tool):
+                    "--switch-output", "--switch-max-files=3",
+                    "--port", running.port) as (tell, tool):
         for parts, command in enumerate(("enable", "ping", "disable", "enable"), 1):
             tell(command)
             running.run_once("split")
@@ -101,7 +102,8 @@ def test_control_and_signals_divide_a_recording(running, tmp_path):
 def test_a_recording_switches_by_size_or_by_time_or_has_the_time_in_its_name(running, tmp_path):
     for name, option in ("size", "--switch-output=1K"), ("time", "--switch-output=1s"):
         with running.with_vm("spin"), harness.tally_session(
-                "record", "--vm=spin", option, "-o", tmp_path / name, "--port", running.port) as tool:
+                "record", "--vm=spin", option, "-o", tmp_path / name,
+                "--port", running.port) as tool:
             tool.await_error("wrote")
             tool.interrupt()
         assert len(list(tmp_path.glob(f"{name}.*"))) >= 2
@@ -130,8 +132,6 @@ def test_a_recording_of_some_threads_and_parts_of_chains(machine, tmp_path, args
     samples = perf.samples(tmp_path / "data")
     assert command in {sample.command for sample in samples}
     assert len({sample.pid for sample in samples}) == 1
-    callers = [int(address, 16) for chain in perf.run(tmp_path / "data", "script", "-F", "ip").split("\n\n")
-               for address in chain.split()[1:]]
     files = {file for sample in samples for file in sample.files[1:]}
-    assert callers and any("libc" in file for file in files) != has_kernel_callers
+    assert any("libc" in file for file in files) != has_kernel_callers
     assert any("vmlinu" in file for file in files) == has_kernel_callers

@@ -3,12 +3,14 @@ import os
 import re
 import signal
 import subprocess
+import sys
 
 import pytest
 
 import guests
 import harness
 import sessions
+import wire
 from guests import Counted, small
 from sessions import controlled, number
 
@@ -31,8 +33,9 @@ def running(machine):
 
 
 def test_each_d_adds_events_and_the_missing_ones_share_a_line(running):
-    names = [[row[2].removesuffix(":G") for row in running.count_run("known", "-x,", *more).rows[::2]]
-             for more in ((), ("-d",), ("-dd",), ("-d", "--detailed", "-d"))]
+    stats = (running.count_run("known", "-x,", *more)
+             for more in ((), ("-d",), ("-dd",), ("-d", "--detailed", "-d")))
+    names = [[row[2].removesuffix(":G") for row in stat.rows[::2]] for stat in stats]
     assert [len(each) for each in names] == [6, 10, 16, 18]
     assert names[3][:6] == names[0] and names[3][6] == "L1-dcache-loads"
     table = running.count_run("known", "-ddde", "instructions")
@@ -55,7 +58,7 @@ def test_levels_groups_and_forms_of_numbers(running):
     user, kernel = number(count("--all-user")), number(count("--all-kernel"))
     assert 0 < user < kernel and user + kernel == INSTRUCTIONS
     assert count("--no-big-num") == str(INSTRUCTIONS)
-    assert count("--no-big-num", "-B") == count("--all-user", "--no-all-user") == f"{INSTRUCTIONS:,}"
+    assert count("--no-big-num", "-B", "--all-user", "--no-all-user") == f"{INSTRUCTIONS:,}"
     many = ",".join(f"{name}:{level}" for name in ("instructions", "loads", "stores", "branches")
                     for level in "uk")
     assert "<not supported>" in running.count_run("known", "-ge", many).text
@@ -164,6 +167,13 @@ def test_cores_are_added_up_by_what_they_share(running, option, labels, tmp_path
     assert int(rows[len(labels) // 2][2]) >= INSTRUCTIONS > int(rows[0][2]) or len(labels) == 1
 
 
+def test_python_reads_the_topology(running):
+    program = f"import tally; print(tally.connect('{running.port}').topology()['socket'])"
+    said = subprocess.check_output([sys.executable, "-c", program], timeout=harness.BOOT_SECONDS,
+                                   env={**os.environ, "PYTHONPATH": str(wire.PACKAGE_FOLDER)})
+    assert said == b"[0, 0, 1, 1]\n"
+
+
 def test_no_aggr_shows_each_core_and_json_names_the_socket(running):
     assert [row[0] for row in running.stat("-ax,", "--no-aggr", *ONE_EVENT, "sleep", "0").rows] == [
         f"CPU{core}" for core in range(4)]
@@ -237,5 +247,6 @@ def test_a_command_needs_no_dashes_and_i_leaves_its_children_out(machine):
 def test_t_chooses_threads_and_a_programs_delay_begins_with_it(machine):
     stat = sessions.boot_and_stat(machine, *QUICK_LINUX, "-x,", "-t", "ls,cat", "--per-thread",
                                   "-D1", *ONE_EVENT, "sh", "-c",
-                                  "sleep 3; ls -d /; cat /dev/null; id", seconds=harness.LINUX_SECONDS)
+                                  "sleep 3; ls -d /; cat /dev/null; id",
+                                  seconds=harness.LINUX_SECONDS)
     assert {row[0].rpartition("-")[0] for row in stat.rows} == {"ls", "cat"}

@@ -411,7 +411,8 @@ class Machine:
         """For each level, such as "socket", a number for each core. Equal numbers share it."""
         numbers = (ctypes.c_uint * self._call("info").contents.core_count)()
         found = {}
-        for level, name in enumerate("physical_core second_cache last_cache die socket node".split()):
+        levels = "physical_core second_cache last_cache die socket node".split()
+        for level, name in enumerate(levels):
             check(self._call("read_topology", level, numbers))
             found[name] = list(numbers)
         return found
