@@ -8,7 +8,7 @@
  * tools/tally/format/histogram.c tools/tally/format/sheet.c tools/tally/format/summary.c
  * tools/tally/format/cell.c tools/tally/format/bound.c tools/libtally/reading.c
  * tools/libtally/report.c tools/libtally/errors.c core/lib/utf8.c -lglib-2.0 -ljansson -liberty
- * -lm -lzstd */
+ * tools/tally/perf/write.c -lm -lzstd */
 /*
  * `tally report` refuses a file with a cause, or makes data of it that can be written as JSON, and
  * as text that a terminal shows as it is.
@@ -17,6 +17,7 @@
 
 #include "html_report/readers.h"
 #include "page_test.h"
+#include "perf/write.h"
 #include "recording_test.h"
 
 static void seed_recording(uint64_t sample_type)
@@ -36,6 +37,31 @@ static void seed_recording(uint64_t sample_type)
     seed_add(file->data, file->len);
 }
 
+static void seed_pipe(unsigned compression)
+{
+    char *bytes;
+    size_t size;
+    struct perf_writer writer = {.file = open_memstream(&bytes, &size),
+                                 .events = &(struct perf_event_spec){"cycles", 0x76, 1000, 0},
+                                 .event_count = 1,
+                                 .callchains = true,
+                                 .is_pipe = true,
+                                 .compression = compression,
+                                 .ids = &(struct perf_file_id){"/bin/web", {.size = 4}},
+                                 .id_count = 1,
+                                 .cpu = "A CPU"};
+
+    perf_write_begin(&writer);
+    perf_write_comm(&writer, (struct perf_comm){7, 7}, "web");
+    perf_write_sample(&writer, (struct perf_sample){.id = 1, .pid = 7, .tid = 7, .period = 1000},
+                      (const uint64_t[]){0x1010, 0x1121}, 2);
+    assert_true(perf_write_commit(&writer));
+    perf_write_release(&writer);
+    fclose(writer.file);
+    seed_add(bytes, size);
+    free(bytes);
+}
+
 void fuzz_make_seeds(void)
 {
     g_autoptr(GString) log = sound_log();
@@ -45,6 +71,8 @@ void fuzz_make_seeds(void)
         seed_add(texts[i], strlen(texts[i]));
     seed_recording(PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_CALLCHAIN);
     seed_recording(PERF_SAMPLE_ID | PERF_SAMPLE_READ | PERF_SAMPLE_CALLCHAIN);
+    seed_pipe(0);
+    seed_pipe(1);
 }
 
 /* Of a page that was made, or else of the cause. Frees the page. */

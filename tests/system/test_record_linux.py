@@ -36,7 +36,7 @@ def record(*args, status=harness.CLEAN):
 
 def record_workers(machine, *args, append=guests.SHORTEST_BOOT):
     harness.lab("setup", machine)
-    made = record("--machine", machine, "--append", append, *args,
+    made = record("--machine", machine, "-v", "--append", append, *args,
                   "--", "sh", "-c", f"{WORKERS} {DYNAMIC_BUSY}; true")
     made.workers, made.child = map(int, re.search(r"workers=(\d+) child=(\d+)", made.text).groups())
     return made

@@ -39,7 +39,7 @@ class Terminal:
 
 @pytest.fixture
 def terminal(live, tmp_path):
-    top = shlex.join([str(harness.TALLY), "top", "--port", live.port, "-d", "0.3"])
+    top = shlex.join([str(harness.TALLY), "top", "-v", "--port", live.port, "-d", "0.3"])
     script = f'was=$(stty -g); {top}; echo "status $?"; [ $was = $(stty -g) ] && echo intact; cat'
     terminal = Terminal(tmp_path / "tmux")
     terminal.tmux("new-session", "-d", "-x", 80, "-y", 24, "sh", "-c", script)

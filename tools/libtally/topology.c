@@ -6,7 +6,7 @@ bool tally_read_topology(struct tally *tally, enum tally_level level, unsigned *
 {
     struct wire_topology_result result;
     struct wire_place place;
-    uint64_t seen[MAX_CORES];
+    uint64_t seen[MAX_CORES] = {0};
     unsigned count = 0;
 
     if ((unsigned)level >= TALLY_LEVEL_COUNT)

@@ -201,10 +201,10 @@ static bool is_perfs_append(char **first, char **word)
 
 static const char *respell(char **first, char **word)
 {
-    g_autofree char *program = NULL;
+    bool is_subcommand = strcmp(*word, "record") == 0 || strcmp(*word, "report") == 0;
+    g_autofree char *program = is_subcommand ? g_find_program_in_path(*word) : NULL;
 
-    if ((strcmp(*word, "record") == 0 || strcmp(*word, "report") == 0) && access(*word, F_OK) &&
-        !(program = g_find_program_in_path(*word))) {
+    if (is_subcommand && !program && access(*word, F_OK)) {
         say("perf's 'stat %s' does not apply here: counts are not kept in a perf.data; save them "
             "with --json -o FILE, which 'tally compare' reads",
             *word);

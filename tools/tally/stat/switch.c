@@ -36,11 +36,14 @@ bool stat_restart_summary(struct stat_job *job)
 /* What has been counted so far is no part of the results. */
 static bool switch_off_and_discard(struct stat_job *job)
 {
-    g_autoptr(GPtrArray) tasks = NULL;
-
-    if (!stat_switch(job, false) || !counter_set_read(&job->counters, stat_read_flags(job)) ||
-        (processes_are_wanted(&job->processes) && !(tasks = processes_read(&job->processes))))
+    if (!stat_switch(job, false) || !counter_set_read(&job->counters, stat_read_flags(job)))
         return false;
+    if (processes_are_wanted(&job->processes)) {
+        g_autoptr(GPtrArray) tasks = processes_read(&job->processes);
+
+        if (!tasks)
+            return false;
+    }
     job->counting.was_on = job->counting.awaits_program = false;
     return stat_restart_summary(job);
 }
