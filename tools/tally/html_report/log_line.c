@@ -8,6 +8,7 @@
 #include "tally/console.h"
 
 #define MAX_LINE_BYTES (16 * KIB)
+#define MAX_TIME_BYTES 32
 #define ESCAPE         '\033'
 
 /* How syslog daemons, `cat -v` and others spell the ends of a line. */
@@ -59,16 +60,16 @@ static void remove_sequences(char *line)
     *to = '\0';
 }
 
-/* Whether the word is the seconds of a time such as 12:34:56.789Z. */
-static bool ends_time_of_day(const char *line, const char *word)
+/* Whether a time such as 12:34:56.789Z or 12:34:56,789+01:00 stands before the bar. */
+static bool ends_time_of_day(const char *line, const char *bar)
 {
-    const size_t before = strlen("12:34:");
-    const char *end = word + strspn(word, "0123456789.");
+    static GRegex *time_of_day;
+    const char *from = bar - MIN(bar - line, MAX_TIME_BYTES);
 
-    return (size_t)(word - line) >= before && word[-1] == ':' && g_ascii_isdigit(word[-2]) &&
-           g_ascii_isdigit(word[-3]) && word[-4] == ':' && g_ascii_isdigit(word[-5]) &&
-           g_ascii_isdigit(word[0]) && g_ascii_isdigit(word[1]) &&
-           (end == word + 2 || word[2] == '.') && end[*end == 'Z'] == '|';
+    time_of_day = time_of_day
+                      ?: g_regex_new("\\d:\\d\\d:\\d\\d([.,]\\d+)?(Z|[-+]\\d\\d:?\\d\\d)?$",
+                                     G_REGEX_RAW, 0, NULL);
+    return g_regex_match_full(time_of_day, from, bar - from, 0, 0, NULL, NULL);
 }
 
 /* The mark of an empty line may have lost its space. */
@@ -77,7 +78,7 @@ static char *find_guest(char *line)
     for (char *bar = line; (bar = strchr(bar, '|')); bar++) {
         char *name = start_of_name(line, bar);
 
-        if (name < bar && (bar[1] == ' ' || !bar[1]) && !ends_time_of_day(line, name))
+        if (name < bar && (bar[1] == ' ' || !bar[1]) && !ends_time_of_day(line, bar))
             return name;
     }
     return NULL;
