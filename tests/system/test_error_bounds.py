@@ -57,7 +57,7 @@ def test_the_summary_shows_bounds_and_warns_of_a_wide_one(machine):
 def test_stat_warns_of_wide_bounds_but_not_of_an_emulators_real_time(machine):
     stat = sessions.boot_and_stat(machine, *Counted(cpuid=2000).args, "-e", "instructions,cycles",
                                   "-v", faults="jitter=20")
-    assert stat.cells("error bound of instructions") == ["0"]
+    assert "error bound of instructions" not in stat.text
     assert sessions.number(stat.cells("error bound of cycles")[0]) > 2000
     assert float(stat.cells("error bound of seconds")[0]) > 0
     assert re.search(r"Warning: the error bound passes 5% of GUEST.*: cycles\.\n", stat.text)

@@ -181,16 +181,22 @@ static void print_activity(struct table *table)
         print_single(table, "seconds elapsed", stat_elapsed_tsc(table->job, sheet), put_seconds);
 }
 
+/* A bound of 0 gets no row. */
 static void print_bound(struct table *table, const char *figure, const struct series *bound,
-                        const struct series *guest,
+                        const struct series *guest, bool *is_first,
                         void (*put_it)(struct table *, const struct series *))
 {
     struct text name = {0};
 
+    if (!series_mean(bound))
+        return;
+    if (*is_first)
+        end_row(table);
+    *is_first = false;
     text_add(&name, BOUND_PREFIX "%s", figure);
     begin_row(table, table->name_width, name.chars);
     put_it(table, &(struct series){.runs = 1, .mean = bound->mean});
-    if (series_mean(bound) && series_mean(guest))
+    if (series_mean(guest))
         fprintf(table->out, "  (%s)", cell_share(series_mean(bound), series_mean(guest)).chars);
     end_row(table);
 }
@@ -198,15 +204,16 @@ static void print_bound(struct table *table, const char *figure, const struct se
 static void print_bounds(struct table *table)
 {
     const struct sheet *sheet = table->sheet;
+    bool is_first = true;
 
     if (!sheet->tsc_bound.runs)
         return;
-    end_row(table);
     for (unsigned i = 0; i < sheet->events->count; i++)
         if (stat_has_bound(table->job, sheet, i))
             print_bound(table, sheet->events->list[i].name, &sheet->bounds[i],
-                        &sheet->figures[i][TALLY_GUEST].series, put_series);
-    print_bound(table, "seconds", &sheet->tsc_bound, &sheet->tsc[TALLY_GUEST], put_seconds);
+                        &sheet->figures[i][TALLY_GUEST].series, &is_first, put_series);
+    print_bound(table, "seconds", &sheet->tsc_bound, &sheet->tsc[TALLY_GUEST], &is_first,
+                put_seconds);
 }
 
 static void put_ns(struct table *table, bool known, double ns)
