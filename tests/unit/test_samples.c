@@ -210,12 +210,29 @@ static void a_garbled_stream_is_refused_or_stays_in_range(void **state)
     assert_in_range(unhandled, 100, 300);
 }
 
+static void a_sample_that_is_dropped_leaves_nothing_behind(void **state)
+{
+    static const uint64_t chain[] = {0x1000, 0x2000, 0x3000};
+    struct samples kept;
+
+    (void)state;
+    samples_init(&kept);
+    samples_take(&kept, &(struct tally_sample){.addresses = chain, .depth = 2});
+    samples_take(&kept, &(struct tally_sample){.addresses = chain, .depth = 3});
+    samples_drop_last(&kept);
+    assert_int_equal(kept.list->len, 1);
+    assert_int_equal(kept.addresses->len, 2);
+    assert_int_equal(kept.regions->len, 2);
+    samples_release(&kept);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_sample_arrives_whole_or_is_counted_as_lost),
         cmocka_unit_test(a_sample_without_callers_takes_under_eight_bytes),
         cmocka_unit_test(a_garbled_stream_is_refused_or_stays_in_range),
+        cmocka_unit_test(a_sample_that_is_dropped_leaves_nothing_behind),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,6 @@
 /* Which samples a recording keeps, and how much of their call chains. */
 #include "cli/notes.h"
+#include "linux/task_name.h"
 #include "record.h"
 
 /* What perf_write_sample() makes of it. */
@@ -20,19 +21,6 @@ static bool is_in_time(const struct record_job *job, const struct taken_sample *
     return is_within && stream_reader_was_enabled(&job->reader, sample->tsc);
 }
 
-/* Linux keeps only the start of a long name. */
-static bool is_named(const char *list, const struct guest_thread *thread)
-{
-    g_auto(GStrv) words = g_strsplit(list ?: "", ",", -1);
-    g_autofree char *tid = g_strdup_printf("%u", thread->tid);
-
-    for (char **word = words; *word; word++)
-        if (*g_strstrip(*word) &&
-            (strcmp(*word, tid) == 0 || strncmp(*word, thread->comm, COMM_BYTES - 1) == 0))
-            return true;
-    return false;
-}
-
 static bool is_chosen(const struct record_options *options, const struct guest_thread *thread)
 {
     const struct guest_process *process = thread->process;
@@ -41,7 +29,7 @@ static bool is_chosen(const struct record_options *options, const struct guest_t
     if (options->chooses_program)
         return process->parent && process->parent->pid == 1;
     return (options->skips_children ? process->is_named : guest_process_is_chosen(process)) ||
-           (options->tids && is_named(options->tids, thread));
+           (options->tids && task_is_in_list(options->tids, thread->tid, thread->comm));
 }
 
 static bool is_wanted(const struct record_options *options, const struct taken_sample *sample)
@@ -54,14 +42,13 @@ static bool is_wanted(const struct record_options *options, const struct taken_s
 void record_admit_sample(struct record_job *job)
 {
     const struct record_options *options = &job->options;
-    GArray *list = job->samples.list;
-    const struct taken_sample *sample = samples_at(&job->samples, list->len - 1);
+    const struct taken_sample *sample = samples_at(&job->samples, job->samples.list->len - 1);
 
     if (!job->delay_tsc)
         job->delay_tsc = job->session.target.arguments ? sample->tsc : job->reader.info->start_tsc;
     if (options->keeps_nothing || !is_in_time(job, sample) ||
         (options->max_bytes && job->reader.is_done && job->part.bytes >= options->max_bytes)) {
-        g_array_set_size(list, list->len - 1);
+        samples_drop_last(&job->samples);
         return;
     }
     if (is_wanted(options, sample))

@@ -1,6 +1,7 @@
 #include "linux_guest.h"
 
 #include "linux/orc.h"
+#include "linux/task_name.h"
 #include "perf/format.h"
 
 #define KERNEL_HALF BIT(63)
@@ -100,19 +101,6 @@ void linux_guest_free(struct linux_guest *guest)
     g_free(guest);
 }
 
-/* Linux keeps only the start of a long name. */
-static bool is_named(char **words, const struct guest_task *task)
-{
-    char pid[sizeof("4294967295")];
-
-    g_snprintf(pid, sizeof(pid), "%u", task->pid);
-    for (; *words; words++)
-        if (**words &&
-            (strcmp(*words, pid) == 0 || strncmp(*words, task->comm, COMM_BYTES - 1) == 0))
-            return true;
-    return false;
-}
-
 /* Until its first thread is seen, which may be never, it goes by the names of the others. */
 static struct guest_process *note_process(struct linux_guest *guest, const struct guest_task *task,
                                           unsigned run)
@@ -125,7 +113,7 @@ static struct guest_process *note_process(struct linux_guest *guest, const struc
         process->is_named = false;
     process->has_leader |= is_leader;
     if (guest->chosen && task->pid && is_leader == process->has_leader)
-        process->is_named |= is_named(guest->chosen, task);
+        process->is_named |= task_is_among(guest->chosen, task->pid, task->comm);
     return process;
 }
 

@@ -90,6 +90,15 @@ void samples_take(void *context, const struct tally_sample *sample)
     g_array_append_val(samples->list, taken);
 }
 
+void samples_drop_last(struct samples *samples)
+{
+    unsigned last = samples->list->len - 1;
+
+    g_array_set_size(samples->addresses, (unsigned)samples_at(samples, last)->first_address);
+    g_ptr_array_set_size(samples->regions, (int)samples->addresses->len);
+    g_array_set_size(samples->list, last);
+}
+
 void samples_clear(struct samples *samples)
 {
     g_array_set_size(samples->list, 0);

@@ -50,6 +50,9 @@ void samples_take(void *context, const struct tally_sample *sample);
 
 void samples_sort_by_time(struct samples *samples);
 
+/* Takes back the sample that was taken last, with its call chain. */
+void samples_drop_last(struct samples *samples);
+
 /* Begins the next batch. */
 void samples_clear(struct samples *samples);
 

@@ -4,6 +4,7 @@
 
 #include "cli/say.h"
 #include "core/lib/utf8.h"
+#include "linux/task_name.h"
 
 /* Parents come from the guest's memory, so they may form a loop. */
 #define MAX_GENERATIONS 1000
@@ -247,18 +248,9 @@ bool processes_fetch(struct processes *processes)
     return session_check(counters->session, fetched);
 }
 
-/* Linux keeps only the start of a long name. */
 static bool is_named(const char *list, const struct name *name, unsigned id_word)
 {
-    g_auto(GStrv) words = g_strsplit(list ?: "", ",", -1);
-    g_autofree char *id = g_strdup_printf("%lu", name->task[id_word]);
-    const char *comm = (const char *)&name->task[TALLY_TASK_COMM];
-
-    for (char **word = words; *word; word++)
-        if (*g_strstrip(*word) &&
-            (strcmp(*word, id) == 0 || strncmp(*word, comm, COMM_BYTES - 1) == 0))
-            return true;
-    return false;
+    return task_is_in_list(list, name->task[id_word], (const char *)&name->task[TALLY_TASK_COMM]);
 }
 
 static bool is_chosen(const struct processes *processes, const struct task_counts *task)

@@ -1,6 +1,7 @@
 /* What a trace knows of its guests: their tasks, and the names of their code. */
 #include <string.h>
 
+#include "linux/task_name.h"
 #include "trace.h"
 
 static bool is_traced(const struct trace_job *job, unsigned vm)
@@ -138,15 +139,7 @@ bool trace_wants(const struct trace_options *options, const struct tally_trace_r
     if (!trace_has_task(event))
         return false;
     memcpy(comm, &event->fields[TALLY_FIELD_COMM], COMM_BYTES);
-    for (char **word = options->pids; *word; word++) {
-        uint64_t pid;
-
-        if (g_ascii_string_to_unsigned(*word, 10, 0, UINT64_MAX, &pid, NULL)
-                ? pid == event->fields[TALLY_FIELD_PID]
-                : strncmp(*word, comm, COMM_BYTES - 1) == 0)
-            return true;
-    }
-    return false;
+    return task_is_among(options->pids, event->fields[TALLY_FIELD_PID], comm);
 }
 
 void trace_release_guests(struct trace_job *job)
