@@ -303,3 +303,27 @@ class TestRunningMachine:
                 target.tally("vm", "restart", "busy")
                 run = tool.interrupt()
         assert "vm busy has restarted, so the results cover 2 of its runs" in run.errors
+
+    @pytest.mark.parametrize("args", [("record",), ("trace", "--count")])
+    def test_record_and_trace_tell_of_a_restart_too(self, target, tmp_path, args):
+        with harness.tally_session(*args, "--vm", "busy", "--port", target.port,
+                                   "-o", tmp_path / "results") as tool:
+            tool.await_error("waiting for the VM")
+            with target.with_vm("busy"):
+                target.tally("vm", "restart", "busy")
+                run = tool.interrupt()
+        assert "vm busy has restarted, so the results cover 2 of its runs" in run.errors
+
+    def test_a_commands_output_stays_out_of_a_piped_recording(self, target, tmp_path):
+        with open(tmp_path / "piped", "wb") as piped:
+            run = tally("record", "-o-", "--vm=idle", "--port", target.port, "echo", "chatter",
+                        stdout=piped).ended_with(harness.CLEAN)
+        assert "chatter" in run.errors
+        assert (tmp_path / "piped").read_bytes().startswith(b"PERFILE2")
+
+    def test_a_command_inherits_the_users_descriptors_and_none_of_ours(self, target, tmp_path):
+        with open(tmp_path / "given", "w") as given:
+            run = tally("stat", "--vm=idle", "--port", target.port, "-o", tmp_path / "counts",
+                        "sh", "-c", "ls /proc/$$/fd; true", stdout=subprocess.PIPE,
+                        pass_fds=[given.fileno()]).ended_with(harness.CLEAN)
+            assert set(map(int, run.output.split())) == {0, 1, 2, given.fileno()}

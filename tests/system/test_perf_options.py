@@ -169,3 +169,19 @@ def test_report_reads_perf_data_and_takes_perfs_names(tmp_path):
     assert text("-c", "till") == text("--pid", "till") != text()
     assert tally("report", "-q", cwd=tmp_path).stderr == ""
     assert (tmp_path / "perf.data.html").exists()
+
+
+@pytest.mark.parametrize("arguments, is_noted", [
+    ("--kernel /missing", True), ("--vm guest -- /missing", True), ("-q --kernel /missing", False),
+    ("--machine qemu-amd --kernel /missing", False), ("--vm guest sleep 1", False)])
+def test_a_note_says_when_the_port_of_the_environment_is_ignored(arguments, is_noted, monkeypatch,
+                                                                 tmp_path):
+    monkeypatch.setenv("TALLY_PORT", f"unix:{tmp_path}/line")
+    done = tally("stat", *arguments.split())
+    assert ("$TALLY_PORT is ignored" in done.stderr) == is_noted
+    assert ("/missing" if "/missing" in arguments else f"{tmp_path}/line") in done.stderr
+
+
+def test_a_signal_to_switch_that_comes_before_the_recording_does_not_end_it(tmp_path):
+    done = tally("record", "--switch-output", "--port", "exec:kill -USR2 $PPID", cwd=tmp_path)
+    assert done.returncode == harness.MACHINE_FAILED, done.stderr

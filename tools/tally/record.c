@@ -1,5 +1,7 @@
 #include "record/record.h"
 
+#include <signal.h>
+
 #include "cli/notes.h"
 #include "cli/output.h"
 #include "cli/terminal.h"
@@ -138,6 +140,8 @@ static int record_main(int argc, char **argv)
         return STATUS_BAD_INPUT;
     if (job.options.is_dry_run)
         return STATUS_OK;
+    if (job.options.switches_on_signal)
+        signal(SIGUSR2, SIG_IGN); /* until there is a part to end */
     job.session.output.file = record_goes_to_pipe(&job.options) ? stderr : stdout;
     job.session.errors.file = stderr;
     stream_reader_prepare(&job.reader, &job.session);

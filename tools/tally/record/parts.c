@@ -23,11 +23,16 @@ void record_begin_parts(struct record_job *job)
                   NULL);
 }
 
+/* A request is forgotten before its part is written, so that one that comes meanwhile counts. */
 bool record_part_is_due(const struct record_job *job)
 {
     const struct record_options *options = &job->options;
 
-    return was_asked || (options->switch_bytes && job->part.bytes >= options->switch_bytes) ||
+    if (was_asked) {
+        was_asked = false;
+        return true;
+    }
+    return (options->switch_bytes && job->part.bytes >= options->switch_bytes) ||
            (options->switch_ms && clock_ms() >= job->part.began_at + options->switch_ms);
 }
 
@@ -68,5 +73,4 @@ void record_begin_next_part(struct record_job *job)
     job->sample_count = job->throttled_count = job->part.bytes = 0;
     job->part.lost = job->reader.info->lost;
     job->part.began_at = clock_ms();
-    was_asked = false;
 }

@@ -2,6 +2,7 @@
 #include <signal.h>
 #include <string.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include "cli/say.h"
 #include "session.h"
@@ -18,6 +19,9 @@ void local_command_choose(struct session *session, bool has_chosen_processes)
     if (!target->arguments || !port || !*port || target->file || target->guest.kernel ||
         (!target->port && target->boot_option))
         return;
+    /* Without --port, this has named the PROGRAM's own VM since the first release. */
+    if (!target->port && !only_waits && g_strcmp0(choice->vm_name, "guest") == 0)
+        return;
     if (choice->vm_name ||
         (only_waits && (choice_is_system_wide(choice) || has_chosen_processes))) {
         session->local.words = g_steal_pointer(&target->arguments);
@@ -25,15 +29,20 @@ void local_command_choose(struct session *session, bool has_chosen_processes)
     }
 }
 
+/*
+ * As in perf, the command inherits the user's descriptors, such as those of --control. Like a
+ * guest's, its output stays out of results that go to standard output.
+ */
 static bool spawn(struct session *session, char **words, pid_t *pid)
 {
+    int output = session->output.file == stderr ? STDERR_FILENO : -1;
     g_autoptr(GError) error = NULL;
 
     fflush(NULL);
-    return g_spawn_async(NULL, words, NULL,
-                         G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
-                             G_SPAWN_CHILD_INHERITS_STDIN,
-                         NULL, NULL, pid, &error) ||
+    return g_spawn_async_with_fds(NULL, words, NULL,
+                                  G_SPAWN_SEARCH_PATH | G_SPAWN_DO_NOT_REAP_CHILD |
+                                      G_SPAWN_CHILD_INHERITS_STDIN | G_SPAWN_LEAVE_DESCRIPTORS_OPEN,
+                                  NULL, NULL, pid, -1, output, -1, &error) ||
            session_check(session, tally_fail(TALLY_ERROR_FILE, "%s", error->message));
 }
 

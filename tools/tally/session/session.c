@@ -128,6 +128,11 @@ static bool send_guest(struct session *session)
 
 static bool prepare_target(struct target *target, struct tally_options options)
 {
+    const char *unused_port = getenv("TALLY_PORT");
+
+    if (!target->port && unused_port && *unused_port && !target->boot_option && !target->listen)
+        say_remark("note: $TALLY_PORT is ignored, since the command names a guest to boot here%s",
+                   target->file ? "" : "; --port sends a guest to a running machine");
     if (!target->port)
         return target_set_up(target, options);
     return target_check_port(target) && (!target_has_guest(target) || target_load(target));
