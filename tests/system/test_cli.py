@@ -361,6 +361,16 @@ def test_a_fatal_signal_restores_the_terminal(desk, terminal):
     assert termios.tcgetattr(terminal[1]) == before
 
 
+def test_the_summarys_usual_notes_take_one_line(desk):
+    lines = ["guest: telem.0>GUEST:0:0:V3_PMON_CLOCK_COUNT = 5",
+             "guest: telem.0>NOTE:0:0:V3_PMON_MEM_LOAD_COUNT = counts something similar"]
+    _, out, err = finish(desk.play(f"start(); say(*{lines}); stop('finished: x')", "--summary"))
+    summary = out.partition("Summary of")[2]
+    assert "something similar" not in summary and err == ""
+    assert summary.endswith("\nNote: some events are substitutes; cycles and misses come from the "
+                            "lab's model (-v explains)\n")
+
+
 def test_the_summary_adds_up_the_last_report(desk):
     lines = ["guest: telem.7>GUEST:0:0:V3_PMON_CLOCK_COUNT = 5"]
     lines += [f"guest: telem.0>{side}:{vcpu}:{vcpu}:{rest}" for vcpu in (0, 1) for side, rest in [
@@ -372,7 +382,8 @@ def test_the_summary_adds_up_the_last_report(desk):
         ("EXIT", "IO = 10 cycles=400000 instructions=1"),
         ("NOTE", "V3_PMON_MEM_LOAD_COUNT = unavailable: it reads 0"),
     ]]
-    _, out, err = finish(desk.play(f"start(); say(*{lines}); stop('finished: x')", "--summary"))
+    _, out, err = finish(desk.play(f"start(); say(*{lines}); stop('finished: x')", "--summary",
+                                   "-v"))
     assert [" ".join(line.split()) for line in out.split("stopped\n")[1].split("\n") if line] == [
         "Summary of vm guest (finished: x)",
         "GUEST HOST HOST share",

@@ -220,7 +220,7 @@ def test_delay_leaves_the_first_intervals_out_and_the_summary_adds_up_the_rest(r
 def test_t_asks_for_the_metrics_of_transactions(running):
     ours, theirs = (running.count_run("known", "-x,", *option)
                     for option in (("-M", "transaction"), ("-T",)))
-    assert ours.text == theirs.text and "transaction" in repr(theirs)
+    assert ours.rows[-1] == theirs.rows[-1] and theirs.rows[-1][-1].endswith("transaction:H")
 
 
 def test_intervals_go_on_through_repeats(running):

@@ -51,8 +51,19 @@ static void take_line(void *context, const char *line)
 
 static void print_summary(const struct run *run, const char *lab, FILE *out, bool modelled)
 {
-    if (summary_print(&run->summary, lab, out) && modelled)
+    bool has_substitutes = false;
+    struct text usual;
+
+    if (!summary_print(&run->summary, lab, out,
+                       verbosity == VERBOSITY_FULL ? NULL : &has_substitutes))
+        return;
+    if (has_substitutes)
+        usual_note_is_wanted("some events are substitutes");
+    if (modelled && usual_note_is_wanted(BRIEF_MODEL_NOTE))
         fprintf(out, "\n%s\n", MODEL_NOTE);
+    usual = usual_notes_take();
+    if (usual.length)
+        fprintf(out, "\nNote: %s\n", usual.chars);
 }
 
 /* The console from the hypervisor's first line on. It needs no frames, so it shows any failure. */

@@ -179,7 +179,6 @@ static void print_bounds(FILE *out, const struct summary_report *report, const c
     }
     if (wide.length)
         fprintf(out, "  Warning: %s.\n", bound_warning(wide.chars).chars);
-    fprintf(out, "  %s\n", BOUND_NOTE);
 }
 
 static int compare_cost(const void *a, const void *b, void *measure)
@@ -220,7 +219,21 @@ static void print_reasons(FILE *out, const struct summary_report *report)
     }
 }
 
-bool summary_print(const struct summary *summary, const char *lab, FILE *out)
+static void print_notes(FILE *out, const struct summary_report *report, bool *has_substitutes)
+{
+    const char *gap = "\n";
+
+    for (unsigned i = 0; i < report->note_count; i++) {
+        if (has_substitutes && strstr(report->notes[i].chars, ": counts ")) {
+            *has_substitutes = true;
+            continue;
+        }
+        fprintf(out, "%s  %s\n", gap, report->notes[i].chars);
+        gap = "";
+    }
+}
+
+bool summary_print(const struct summary *summary, const char *lab, FILE *out, bool *has_substitutes)
 {
     bool printed = false;
 
@@ -233,10 +246,11 @@ bool summary_print(const struct summary *summary, const char *lab, FILE *out)
         print_totals(out, report);
         if (report->bounds.known[ROW_TSC])
             print_bounds(out, report, lab);
+        if (report->bounds.known[ROW_TSC] && !has_substitutes)
+            fprintf(out, "  %s\n", BOUND_NOTE);
         if (report->reason_count)
             print_reasons(out, report);
-        for (unsigned i = 0; i < report->note_count; i++)
-            fprintf(out, "%s  %s\n", i ? "" : "\n", report->notes[i].chars);
+        print_notes(out, report, has_substitutes);
         printed = true;
     }
     return printed;

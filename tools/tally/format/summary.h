@@ -61,4 +61,6 @@ enum summary_row summary_rank_reasons(struct summary_report *report);
 void summary_take_line(struct summary *summary, const char *text);
 
 /* Returns whether there was anything to print. `lab` is as in tally_info. */
-bool summary_print(const struct summary *summary, const char *lab, FILE *out);
+/* Unless `has_substitutes` is NULL, the notes that never change are left out, and it may be set. */
+bool summary_print(const struct summary *summary, const char *lab, FILE *out,
+                   bool *has_substitutes);
