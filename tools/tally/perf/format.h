@@ -52,10 +52,9 @@ struct perf_file_header {
 #define PERF_PIPE_HEADER_BYTES      16
 #define PERF_RECORD_HEADER_ATTR     64 /* an attribute, and its IDs */
 #define PERF_RECORD_HEADER_BUILD_ID 67 /* as in that feature */
-#define PERF_RECORD_EVENT_UPDATE    78 /* its kind and the event's ID in 8 bytes each, and the value \
-                                        */
-#define PERF_EVENT_UPDATE_NAME     2
-#define PERF_RECORD_HEADER_FEATURE 80 /* the feature's bit in 8 bytes, and its section */
+#define PERF_RECORD_EVENT_UPDATE    78 /* a kind and an event's ID, and then the value */
+#define PERF_EVENT_UPDATE_NAME      2
+#define PERF_RECORD_HEADER_FEATURE  80 /* the feature's bit in 8 bytes, and its section */
 
 /* The bodies of these records are one stream of zstd, which holds other records. */
 #define PERF_RECORD_COMPRESSED 81
