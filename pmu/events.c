@@ -116,9 +116,22 @@ enum intel_core event_intel_core(const struct cpu_model *cpu)
     return cpu->type == CORE_EFFICIENT ? INTEL_ATOM : INTEL_OTHER_CORE;
 }
 
+/* Bonnell, Silvermont, Goldmont, Tremont and Knights Landing, which have no row above. */
+static bool is_early_atom(const struct cpu_model *cpu)
+{
+    static const uint8_t models[] = {0x1c, 0x26, 0x27, 0x35, 0x36, 0x37, 0x4a, 0x4c, 0x4d,
+                                     0x5a, 0x5c, 0x5f, 0x7a, 0x86, 0x96, 0x9c, 0x57, 0x85};
+
+    for (size_t i = 0; cpu->family == INTEL_CORE_FAMILY && i < sizeof(models); i++)
+        if (cpu->model == models[i])
+            return true;
+    return false;
+}
+
 uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector)
 {
     enum intel_core core = event_intel_core(cpu);
+    bool is_atom = core == INTEL_ATOM || is_early_atom(cpu);
 
     switch (cpu->vendor == VENDOR_INTEL ? FIELD(selector, 15, 0) : 0) {
     case 0x01b7:
@@ -129,13 +142,13 @@ uint16_t event_extra_msr(const struct cpu_model *cpu, uint64_t selector)
         return MSR_OFFCORE_RSP_1;
     case 0x02b7: /* the E-cores'; on Sapphire Rapids it is EXE.AMX_BUSY */
         return core == INTEL_GOLDEN_COVE ? 0 : MSR_OFFCORE_RSP_1;
-    case 0x01cd: /* the E-cores count their integer dividers with it */
-        return core == INTEL_ATOM ? 0 : MSR_PEBS_LD_LAT;
+    case 0x01cd: /* Atoms and E-cores count their integer dividers with it */
+        return is_atom ? 0 : MSR_PEBS_LD_LAT;
     case 0x05d0:
         return core == INTEL_ATOM ? MSR_PEBS_LD_LAT : 0;
     case 0x01c6:
     case 0x03c6:
-        return core == INTEL_ATOM ? 0 : MSR_PEBS_FRONTEND;
+        return is_atom ? 0 : MSR_PEBS_FRONTEND;
     case 0x02c6:
     case 0x40ad:
     case 0x04c2:

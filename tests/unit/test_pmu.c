@@ -534,6 +534,9 @@ static void load_latency_has_another_code_on_e_cores(void **state)
     apply(0x010001cd, 0); /* ARITH.IDIV_ACTIVE */
     assert_int_equal(value_of(INTEL_SELECT), 0x014301cd);
     assert_refused(0x05d0 | EVTSEL_LEVELS, "only with PEBS");
+    use_intel(0x5c, CORE_UNIFORM);
+    apply(0x01cd, 0); /* Goldmont's CYCLES_DIV_BUSY.IDIV */
+    assert_int_equal(value_of(INTEL_SELECT), 0x004301cd);
 }
 
 static void a_tools_table_decides_the_choice_of_counters(void **state)

@@ -50,6 +50,8 @@ static const struct intel_table {
     {"slm", {0x37, 0x4c, 0x4d}, 0},
     {"glm", {0x5c, 0x5f}, 0},
     {"tmt", {0x86}, 0},
+    {"knl", {0x57}, 0},
+    {"knm", {0x85}, 0},
     {"gnr", {0xad, 0xae}, 0},
 };
 
