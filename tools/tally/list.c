@@ -156,7 +156,8 @@ static int list_events(struct listing *listing, struct tally_catalog *catalog)
     json_decref(listing->rows);
     tally_catalog_close(catalog);
     if (listing->out && !listing->shown)
-        say("no event's name matches, nor any metric's, nor a description");
+        say("no event's name matches, nor any metric's, nor a description%s%s",
+            listing->unit ? ", in the unit " : "", listing->unit ?: "");
     return listing->shown ? STATUS_OK : STATUS_BAD_INPUT;
 }
 

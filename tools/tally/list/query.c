@@ -101,6 +101,11 @@ static bool describes(const struct listing *listing, const struct query *query, 
            matches(query, text);
 }
 
+static const char *without_prefix(const char *word, const char *prefix)
+{
+    return word + (strncasecmp(word, prefix, strlen(prefix)) == 0 ? strlen(prefix) : 0);
+}
+
 static bool has_unit(const struct listing *listing, const char *core_type, const char *uncore)
 {
     const char *unit = listing->unit;
@@ -108,11 +113,10 @@ static bool has_unit(const struct listing *listing, const char *core_type, const
     if (!unit)
         return true;
     if (uncore)
-        return strcasecmp(unit + (g_str_has_prefix(unit, "uncore_") ? strlen("uncore_") : 0),
-                          uncore) == 0;
-    unit += g_str_has_prefix(unit, "cpu_") ? strlen("cpu_") : 0;
-    return strcmp(unit, "cpu") == 0 ||
-           strcmp(unit, g_strcmp0(core_type, "E-core") == 0 ? "atom" : "core") == 0;
+        return strcasecmp(without_prefix(unit, "uncore_"), uncore) == 0;
+    unit = without_prefix(unit, "cpu_");
+    return strcasecmp(unit, "cpu") == 0 ||
+           strcasecmp(unit, g_strcmp0(core_type, "E-core") == 0 ? "atom" : "core") == 0;
 }
 
 /* Generic events have no umasks, and the CPU's own have no aliases. */
