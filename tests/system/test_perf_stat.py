@@ -250,3 +250,12 @@ def test_t_chooses_threads_and_a_programs_delay_begins_with_it(machine):
                                   "sleep 3; ls -d /; cat /dev/null; id",
                                   seconds=harness.LINUX_SECONDS)
     assert {row[0].rpartition("-")[0] for row in stat.rows} == {"ls", "cat"}
+
+
+def test_metrics_cover_only_the_chosen_threads(machine):
+    rows = sessions.boot_and_stat(machine, *QUICK_LINUX, "-j", "-t", "ls", "-M", "IPC:G",
+                                  "sh", "-c", "ls -d /; id", seconds=harness.LINUX_SECONDS).objects
+    instructions, cycles = (sum(row["value"] for row in rows if row.get("event") == event)
+                            for event in ("instructions:G", "cycles:G"))
+    assert [row["metric_value"] for row in rows if "metric" in row] == [
+        pytest.approx(instructions / cycles, rel=0.001)]

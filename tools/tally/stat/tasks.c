@@ -28,13 +28,15 @@ void stat_take_tasks(struct stat_job *job, const struct tally_reading *reading,
     if (job->options.json)
         stat_print_json_of_tasks(job, reading, shown);
     for (unsigned i = 0; i < job->section_count; i++) {
-        if (processes_are_chosen(&job->processes))
-            sheet_add_rows(&job->sections[i].sheet, reading, rows, tasks->len);
-        else
-            sheet_add(&job->sections[i].sheet, reading);
-        stat_add_metrics(job, &job->sections[i], reading,
-                         job->processes.pids ? rows : reading->vcpus,
-                         job->processes.pids ? tasks->len : reading->vcpu_count);
+        struct section *section = &job->sections[i];
+
+        if (processes_are_chosen(&job->processes)) {
+            sheet_add_rows(&section->sheet, reading, rows, tasks->len);
+            stat_add_metrics(job, section, reading, rows, tasks->len);
+        } else {
+            sheet_add(&section->sheet, reading);
+            stat_add_metrics(job, section, reading, reading->vcpus, reading->vcpu_count);
+        }
     }
     g_free(rows);
     job->task_sums = job->task_sums ?: g_ptr_array_new_with_free_func(g_free);
