@@ -189,6 +189,27 @@ def test_vms_that_come_and_go(running, tmp_path):
 
 
 @pytest.mark.long
+@pytest.mark.machines(harness.QEMU_AMD)
+def test_a_machine_whose_figures_are_overdue_is_down_until_they_come(running, tmp_path):
+    """To the exporter, a collector that is stopped is one that waits for a slow machine."""
+    with exporting(tmp_path, "--port", f"slow={running.port}", f"m={running.port}") as exporter:
+        before = exporter.until(lambda now: now("up") == 2)
+        pid = exporter.session.process.pid
+        collector = int(Path(f"/proc/{pid}/task/{pid}/children").read_text().split()[0])
+        os.kill(collector, signal.SIGSTOP)
+        try:
+            now = exporter.until(lambda now: now("up", machine="slow") == 0 and now("up") == 1)
+        finally:
+            os.kill(collector, signal.SIGCONT)
+        assert now.of("slow") == {"tally_up"}
+        now = exporter.until(lambda now: now("up") == 2)
+        assert now("core_seconds_total", machine="slow") > before("core_seconds_total",
+                                                                  machine="slow")
+        errors = exporter.session.interrupt().errors
+    assert "slow is down: its figures are overdue" in errors and "slow is up" in errors
+
+
+@pytest.mark.long
 def test_drops_are_those_of_the_report_and_of_tools(running, tmp_path):
     with exporting(tmp_path, "--port", f"m={running.port}") as exporter:
         running.tally("vm", "start", "stalled")
