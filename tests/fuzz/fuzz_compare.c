@@ -1,8 +1,9 @@
 /* Links: -Itools -Itools/tally tools/tally/compare/change.c tools/tally/compare/comparison.c
  * tools/tally/compare/event_name.c tools/tally/compare/gates.c tools/tally/compare/measurement.c
- * tools/tally/compare/print.c tools/tally/compare/read.c tools/tally/compare/warnings.c
- * tools/tally/format/cell.c tools/tally/format/sheet.c tools/libtally/reading.c
- * tools/libtally/errors.c core/lib/utf8.c -lglib-2.0 -lgsl -lgslcblas -ljansson -lm */
+ * tools/tally/compare/metric_rows.c tools/tally/compare/print.c tools/tally/compare/read.c
+ * tools/tally/compare/warnings.c tools/tally/format/cell.c tools/tally/format/sheet.c
+ * tools/libtally/reading.c tools/libtally/errors.c core/lib/utf8.c -lglib-2.0 -lgsl -lgslcblas
+ * -ljansson -lm */
 /* `tally compare` refuses a file with a cause, or prints of it what a terminal shows as it is. */
 #include "fuzz.h"
 
@@ -20,12 +21,18 @@ const char *tally_event_usual_name(const char *name)
     "\", \"event\": \"cycles:u\", \"value\": " #value ", \"ns\": " #value                          \
     ", \"exits\": 3, \"cpu\": \"x\"" more "}\n"
 
+#define METRIC(run, value, more)                                                                   \
+    "{\"run\": " #run                                                                              \
+    ", \"side\": \"GUEST\", \"metric\": \"CPI:u\", \"metric_value\": " #value more "}\n"
+
 /* The first line is a list of limits. */
 void fuzz_make_seeds(void)
 {
     static const char *const seeds[] = {
         "cycles:u=1%\n" ROW(1, "GUEST", 10, "") ROW(2, "GUEST", 20, "") ROW(3, "GUEST", 11, "")
             ROW(4, "GUEST", 22, ", \"error_bound\": 1, \"coverage\": 0.5"),
+        "cpi:u=1%\n" METRIC(1, 0.5, ", \"vm\": \"a\"") METRIC(2, 2, ", \"core\": 1")
+            METRIC(4, -1, ", \"core_type\": \"P\""),
         "exits,cpu/a=1,b/H=2%\n" ROW(1, "HOST", 5, ", \"reason\": \"IO\", \"interval\": 1.5")
             ROW(2, "HOST", null, ", \"note\": \"`|\"") ROW(2, "SELF", 0, ", \"comm\": \"sh\""),
     };

@@ -109,6 +109,49 @@ def test_intervals_vcpus_and_reasons_add_up_and_their_times_count_once():
     assert "it has a b" in compare(rows, rows, "--vm", "c", status=harness.BAD_INPUT).errors
 
 
+def metric(run, value, **keys):
+    return {"run": run, "vm": "web", "vcpu": None, "core": None, "side": "GUEST", "metric": "CPI",
+            "metric_value": value, "core_type": None, "coverage": 1.0, "note": None,
+            "cpu": "Some CPU", "tsc_khz": 2000000, "machine": None, **keys}
+
+
+def with_metric(*values, **keys):
+    return [it for run, value in enumerate(values, 1)
+            for it in (row(run, 1000), metric(run, value, **keys))]
+
+
+def test_metrics_are_compared_and_can_have_limits():
+    old, new = with_metric(0.5, 0.501, 0.499), with_metric(0.6, 0.601, 0.599, vm=None)
+    text = compare(old, new, "--fail-above", "cpi=5%", status=ABOVE_LIMIT).output
+    assert re.search(r"CPI +GUEST +0.5 +0.6 +\+20.00% .* higher\n", text)
+    assert re.findall("Warning: (.*)", text) == [
+        "Metrics have no error bounds, so these intervals show only how runs vary: CPI."]
+    only = [metric(1, value, cpu="Other") for value in (1, 2, 3)]
+    seen = result(old, only)
+    assert (seen["b"]["runs"], seen["CPI", "GUEST"]["b"]) == (3, 2)
+    assert "The machines differ" in str(seen["warnings"])
+    namesake = with_metric(5, 5, metric="Instructions")
+    seen = result(namesake, namesake)
+    assert (seen[GUEST_INSTRUCTIONS]["a"], seen["Instructions", "GUEST"]["a"]) == (1000, 5)
+
+
+def test_metrics_are_never_added_up():
+    def means(rows, *args):
+        seen = result(rows, rows, *args)
+        assert seen["a"]["runs"] == 1
+        return {it["event"]: it["a"] for it in seen["rows"]}
+
+    vms = [metric(1, 1, vm="a"), metric(1, 2, vm="b")]
+    assert (means(vms), means(vms, "--vm", "b")) == ({"CPI [vm a]": 1, "CPI [vm b]": 2}, {"CPI": 2})
+    assert means([metric(1, it + 1, vm=None, socket=it) for it in (0, 1)]) == {
+        "CPI [socket 0]": 1, "CPI [socket 1]": 2}
+    assert means([metric(1, 1, core_type="P-core"), metric(1, -2, core_type="E-core")]) == {
+        "CPI [P-core]": 1, "CPI [E-core]": None}
+    intervals = [metric(1, it, interval=it) for it in (1, 2)]
+    assert means(intervals) == {"CPI": None} and "--summary" in compare(intervals, OLD).output
+    assert means([*intervals, metric(1, 1.25, summary=True)]) == {"CPI": 1.25}
+
+
 def test_the_tasks_of_a_vcpu_share_one_error_bound():
     def tasks(value):
         return [row(run, value, comm="sh", pid=pid, tid=pid, error_bound=10)
@@ -239,10 +282,14 @@ def test_real_files_of_both_releases_agree_on_a_guest_of_known_length(machine):
 @pytest.mark.machines(harness.QEMU_AMD)
 def test_real_intervals_of_several_vms_add_up(machine):
     conf = guests.configuration(small("a", "smp=2 sleep=300", cores="0-1"), small("b", "sleep=300"))
-    stat = sessions.boot_and_stat(machine, "--json", "-a", "-I", 100, "--per-reason", conf)
+    stat = sessions.boot_and_stat(machine, "--json", "-a", "-I", 100, "--per-reason", "--summary",
+                                  "-M", "IPC", conf)
     seen = result(stat.text, stat.text)
+    assert seen["IPC", "GUEST"]["a"] == pytest.approx(
+        seen[GUEST_INSTRUCTIONS]["a"] / seen["cycles", "GUEST"]["a"], rel=0.001)
     for side in "GUEST", "HOST", "SELF":
-        rows = [it for it in stat.objects if (it["event"], it["side"]) == ("instructions", side)]
+        rows = [it for it in stat.objects
+                if (it.get("event"), it["side"], it["summary"]) == ("instructions", side, False)]
         assert seen["instructions", side]["a"] == sum(it["value"] for it in rows)
         assert seen["seconds", side]["a"] == pytest.approx(sum(it["ns"] for it in rows) / 1e9)
     assert seen["a"]["runs"] == 1
@@ -292,7 +339,9 @@ def test_two_commands_on_a_running_machine(machine):
 
     with sessions.running(machine, args=("--host-memory", "1G", "--host-cores", 3)) as running:
         seen = parsed(stat(f"{COUNTDOWN} 1000000 0", f"{COUNTDOWN} 2000000 0", "--json", "-r", 2,
-                           "--warmup", 0, "--per-process", "-e", "instructions:u").text)
+                           "--warmup", 0, "--per-process", "-e", "instructions:u", "-M", "CPI",
+                           "--fail-above", "CPI=1000%").text)
+        assert seen["CPI", "GUEST"]["b"] > 0 and seen["limits"][0]["event"] == "CPI"
         user = seen["instructions:u", "GUEST"]
         assert user["b"] - user["a"] == pytest.approx(2_000_000, rel=0.001)
         failed = stat("echo $((1 + 1))", "exit 4", status=harness.GUEST_FAILED)

@@ -69,11 +69,20 @@ bool gates_parse(GArray **gates, const char *list, struct text *cause)
     }
 }
 
+/* Where an event and a metric have the same name, it means the event. */
+static const struct quantity *find_gated(const struct measurement *side, const struct gate *gate)
+{
+    g_autofree char *metric = g_strconcat(METRIC_KEY, gate->key, NULL);
+
+    return measurement_find(side, gate->key, gate->side)
+               ?: measurement_find(side, metric, gate->side);
+}
+
 static void explain_absence(const struct comparison *comparison, const struct gate *gate,
                             GString *sentence)
 {
-    const struct quantity *a = measurement_find(&comparison->sides[0], gate->key, gate->side);
-    const struct quantity *b = measurement_find(&comparison->sides[1], gate->key, gate->side);
+    const struct quantity *a = find_gated(&comparison->sides[0], gate);
+    const struct quantity *b = find_gated(&comparison->sides[1], gate);
     const struct quantity *absent = is_counted(a) ? b : a;
 
     g_string_append_printf(sentence, "was not counted in %s",
@@ -108,7 +117,7 @@ static enum gate_outcome explain(const struct compared *row, double limit, GStri
 
 static const struct compared *row_of(const struct comparison *comparison, const struct gate *gate)
 {
-    const struct quantity *a = measurement_find(&comparison->sides[0], gate->key, gate->side);
+    const struct quantity *a = find_gated(&comparison->sides[0], gate);
 
     for (unsigned i = 0; i < comparison->rows->len; i++) {
         const struct compared *row = &g_array_index(comparison->rows, struct compared, i);

@@ -13,7 +13,10 @@
 #define EXITS_NAME   "exits"
 #define NO_SIDE      TALLY_SIDE_COUNT
 
-/* One event and side, over all vCPUs. */
+/* A metric's key begins with this, since some metrics are named as events are. */
+#define METRIC_KEY "Metric "
+
+/* One event and side, over all vCPUs, or one metric and side. */
 struct quantity {
     char *name, *key; /* as it was written but for its side, and as event_name_parse() gives it */
     enum tally_side side;
@@ -28,6 +31,11 @@ struct quantity {
         double value, bound, scaled;
     } sum; /* of the run that is being read */
 };
+
+static inline bool is_metric(const struct quantity *quantity)
+{
+    return g_str_has_prefix(quantity->key, METRIC_KEY);
+}
 
 struct measurement {
     const char *title; /* the file or the command */

@@ -12,7 +12,8 @@
 /* Below this many percent, two decimal places would hide a change. */
 #define SMALL_PERCENT 0.1
 /* And below this count, rounding a mean would. */
-#define SMALL_COUNT 100
+#define SMALL_COUNT  100
+#define SMALL_METRIC 1000
 
 enum column {
     EVENT,
@@ -59,6 +60,8 @@ static char *mean_cell(const struct quantity *quantity)
         return g_strdup(quantity ? "not counted" : "-");
     if (strcmp(quantity->key, SECONDS_NAME) == 0)
         return g_strdup_printf("%.6f", quantity->estimate.mean);
+    if (is_metric(quantity) && quantity->estimate.mean < SMALL_METRIC)
+        return g_strdup_printf("%.4g", quantity->estimate.mean);
     if (quantity->estimate.mean < SMALL_COUNT &&
         quantity->estimate.mean != round(quantity->estimate.mean))
         return g_strdup_printf("%.1f", quantity->estimate.mean);

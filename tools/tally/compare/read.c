@@ -6,23 +6,18 @@
  * several commands may follow each other in one file, with the same run numbers. So a run also ends
  * when a block comes for the second time, or a row does with another time.
  */
-#include <jansson.h>
 #include <math.h>
 #include <string.h>
 
 #include "format/sheet.h"
-#include "measurement.h"
+#include "row.h"
 
 #define MAX_QUANTITIES 4096
-
-/* Between these, no square or ratio overflows. */
-#define LEAST_FIGURE 1e-20
-#define MOST_FIGURE  1e20
 
 struct reader {
     struct measurement *measurement;
     struct row_choice choice;
-    json_t *vms; /* the names of all that the text has, as keys */
+    json_t *vms, *scopes; /* all that the text has, and all that its metrics have, as keys */
 
     /* Of the run. */
     double run, interval;
@@ -34,16 +29,6 @@ struct reader {
     char *place;
     json_t *rows, *repeats;
 };
-
-static double number_of(const json_t *row, const char *key)
-{
-    return json_number_value(json_object_get(row, key));
-}
-
-static const char *string_of(const json_t *row, const char *key)
-{
-    return json_string_value(json_object_get(row, key));
-}
 
 /* For g_free(). The values of those keys, up to a NULL, as one string. */
 static char *join_values(const json_t *row, const char *const *keys)
@@ -83,7 +68,7 @@ static void add_event(struct measurement *measurement, const json_t *row, bool t
     struct event_name name = event_name_parse(string_of(row, "event"));
     struct quantity *quantity = measurement_get(measurement, name.shown, name.key, side_of(row));
     double value = number_of(row, "value");
-    double coverage = json_object_get(row, "coverage") ? number_of(row, "coverage") : 1;
+    double coverage = coverage_of(row);
 
     g_free(name.shown);
     g_free(name.key);
@@ -94,7 +79,7 @@ static void add_event(struct measurement *measurement, const json_t *row, bool t
         return;
     }
     add_to(quantity, value, takes_bound ? number_of(row, "error_bound") : 0);
-    quantity->sum.scaled += value * (1 - MIN(coverage, 1));
+    quantity->sum.scaled += value * (1 - coverage);
     quantity->least_coverage = MIN(quantity->least_coverage, coverage);
     quantity->is_gated |= g_strcmp0(string_of(row, "method"), "gated") == 0;
     quantity->is_uncorrected |= json_is_false(json_object_get(row, "corrected"));
@@ -199,7 +184,7 @@ static void note_settings(struct reader *reader, const json_t *row)
     struct measurement *measurement = reader->measurement;
     g_autofree char *vcpu = join_values(row, (const char *const[]){"vm", "vcpu", NULL});
 
-    if (!string_of(row, "vm"))
+    if (!string_of(row, "vm") && !is_metric_row(row))
         return;
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
         const json_t *value = json_object_get(row, keys[i]);
@@ -211,13 +196,15 @@ static void note_settings(struct reader *reader, const json_t *row)
         else if (json_is_boolean(value))
             measurement_note_setting(measurement, keys[i], json_is_true(value) ? "yes" : "no");
     }
+    measurement_note_setting(measurement, "machine", string_of(row, "machine") ?: "not of the lab");
+    measurement->tsc_khz = number_of(row, "tsc_khz");
+    reader->file_requests = MAX(reader->file_requests, number_of(row, "file_requests"));
+    if (is_metric_row(row))
+        return;
     for (size_t i = 0; i < ARRAY_SIZE(options); i++)
         measurement_note_setting(measurement, options[i][1],
                                  json_object_get(row, options[i][0]) ? "yes" : "no");
-    measurement_note_setting(measurement, "machine", string_of(row, "machine") ?: "not of the lab");
-    measurement->tsc_khz = number_of(row, "tsc_khz");
     measurement->lacks_bounds |= !json_object_get(row, "error_bound");
-    reader->file_requests = MAX(reader->file_requests, number_of(row, "file_requests"));
     /* A vCPU on which no task ran has no rows. */
     if (!string_of(row, "comm")) {
         remember(reader->vcpus, vcpu);
@@ -272,37 +259,55 @@ static void take_in_block(struct reader *reader, json_t *row)
     json_object_set_nocheck(reader->rows, identity, row);
 }
 
+/* For g_free(). A metric's row is a block of its own. */
+static char *place_of(const json_t *row)
+{
+    static const char *const keys[] = {"run", "interval", "vm",   "vcpu", "core",
+                                       "pid", "tid",      "comm", NULL};
+    static const char *const metric_keys[] = {"run",       "interval", "metric",
+                                              "core_type", "side",     NULL};
+    g_autofree char *values = join_values(row, is_metric_row(row) ? metric_keys : keys);
+    g_autofree char *scope = is_metric_row(row) ? metric_row_scope(row) : NULL;
+
+    return g_strconcat(is_summary(row) ? "summary/" : "", values, scope, NULL);
+}
+
 static void take_row(struct reader *reader, json_t *row)
 {
-    static const char *const place_keys[] = {"run", "interval", "vm",   "vcpu", "core",
-                                             "pid", "tid",      "comm", NULL};
     const struct row_choice *choice = &reader->choice;
     const char *vm = string_of(row, "vm");
-    g_autofree char *place = join_values(row, place_keys);
+    g_autofree char *place = place_of(row);
+    g_autofree char *scope = is_metric_row(row) ? metric_row_scope(row) : NULL;
 
     if (vm)
         remember(reader->vms, vm);
     if ((choice->vm && (!vm || g_ascii_strcasecmp(vm, choice->vm) != 0)) ||
         (choice->turns && fmod(number_of(row, "run") - 1, choice->turns) != choice->turn))
         return;
-    if (g_strcmp0(place, reader->place) != 0) {
+    if (scope || g_strcmp0(place, reader->place) != 0) {
         end_block(reader);
-        if (number_of(row, "run") != reader->run || number_of(row, "interval") < reader->interval ||
+        if (number_of(row, "run") != reader->run ||
+            (!is_summary(row) && number_of(row, "interval") < reader->interval) ||
             json_object_get(reader->places, place))
             end_run(reader);
         g_free(reader->place);
         reader->place = g_steal_pointer(&place);
         begin_block(reader, row);
     }
-    take_in_block(reader, row);
+    if (scope) {
+        remember(reader->scopes, scope);
+        metric_row_take(reader->measurement, row, side_of(row));
+    } else {
+        take_in_block(reader, row);
+    }
 }
 
-/* A program's own JSON may be among them, and --summary repeats what the intervals have said. */
+/* A program's own JSON may be among them, and --summary repeats what the intervals have counted. */
 static bool is_row(const json_t *object)
 {
     return json_object_get(object, "run") && json_object_get(object, "side") &&
-           json_object_get(object, "event") && json_object_get(object, "value") &&
-           !json_is_true(json_object_get(object, "summary"));
+           (is_metric_row(object) || (json_object_get(object, "event") &&
+                                      json_object_get(object, "value") && !is_summary(object)));
 }
 
 /* Returns a key that holds something impossible, or NULL. */
@@ -313,15 +318,13 @@ static const char *fault_of(const json_t *row)
 
     if (side_of(row) == NO_SIDE)
         return "side";
-    if (!string_of(row, "event"))
+    if (!string_of(row, "event") && !is_metric_row(row))
         return "event";
     for (size_t i = 0; i < ARRAY_SIZE(keys); i++) {
         const json_t *value = json_object_get(row, keys[i]);
-        double number = json_number_value(value);
 
         if (value && !json_is_null(value) &&
-            (!json_is_number(value) ||
-             (number != 0 && (number < LEAST_FIGURE || number > MOST_FIGURE))))
+            (!json_is_number(value) || !is_comparable(json_number_value(value))))
             return keys[i];
     }
     return NULL;
@@ -399,6 +402,7 @@ bool measurement_read(struct measurement *measurement, const char *text, size_t 
     struct reader reader = {measurement,
                             choice,
                             .vms = json_object(),
+                            .scopes = json_object(),
                             .places = json_object(),
                             .vcpus = json_object(),
                             .rows = json_object(),
@@ -413,6 +417,10 @@ bool measurement_read(struct measurement *measurement, const char *text, size_t 
     measurement_init(measurement);
     worked = read_rows(&reader, converted ?: text, converted ? converted_size : size, cause) &&
              (measurement->runs || explain_no_runs(&reader, cause));
+    if (json_object_size(reader.scopes) == 1)
+        metric_rows_forget_scope(measurement,
+                                 json_object_iter_key(json_object_iter(reader.scopes)));
+    json_decref(reader.scopes);
     json_decref(reader.vms);
     json_decref(reader.places);
     json_decref(reader.vcpus);

@@ -116,6 +116,11 @@ static bool lacks_runs(const struct compared *row)
     return row->has_change && row->of[0]->incomplete_runs + row->of[1]->incomplete_runs > 0;
 }
 
+static bool lacks_bound(const struct compared *row)
+{
+    return row->has_change && is_metric(row->of[0]);
+}
+
 static void warn_of_events(struct comparison *comparison, bool (*applies)(const struct compared *),
                            const char *sentence)
 {
@@ -173,6 +178,8 @@ void comparison_warn(struct comparison *comparison)
                    "than their intervals show");
     warn_of_events(comparison, lacks_runs,
                    "Runs in which these were not counted throughout are left out");
+    warn_of_events(comparison, lacks_bound,
+                   "Metrics have no error bounds, so these intervals show only how runs vary");
     warn_of_uncounted(comparison);
     if (MAX(value_count(a, "vm"), value_count(b, "vm")) > 1)
         warn(comparison, "The counts of several VMs are added up. --vm NAME compares one.");

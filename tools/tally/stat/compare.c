@@ -103,18 +103,25 @@ void stat_compare_settle(struct stat_job *job)
     options->runs = 2 * (options->runs ?: USUAL_RUNS);
 }
 
+static bool is_gated(const struct gate *gate, const char *name)
+{
+    struct event_name parsed = event_name_parse(name);
+    bool is_same = strcmp(parsed.key, gate->key) == 0;
+
+    g_free(parsed.shown);
+    g_free(parsed.key);
+    return is_same;
+}
+
 static bool counts(const struct stat_job *job, const struct gate *gate)
 {
     const struct tally_events *events = job->counters.info->events;
     bool found = strcmp(gate->key, SECONDS_NAME) == 0 || strcmp(gate->key, EXITS_NAME) == 0;
 
-    for (unsigned i = 0; !found && i < events->count; i++) {
-        struct event_name name = event_name_parse(events->list[i].name);
-
-        found = strcmp(name.key, gate->key) == 0;
-        g_free(name.shown);
-        g_free(name.key);
-    }
+    for (unsigned i = 0; !found && i < events->count; i++)
+        found = is_gated(gate, events->list[i].name);
+    for (unsigned i = 0; !found && i < job->metrics.count; i++)
+        found = is_gated(gate, metric_title(tally_metric(job->metrics.list, i)).chars);
     return found;
 }
 
@@ -132,7 +139,7 @@ bool stat_compare_begin(struct stat_job *job)
             return session_check(
                 &job->session,
                 tally_fail(TALLY_ERROR_INVALID,
-                           "--fail-above names %s, which is not counted; add it with -e",
+                           "--fail-above names %s, which is not counted; add it with -e or -M",
                            gate->name));
     }
     comparing->out = job->out;
