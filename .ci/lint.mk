@@ -54,6 +54,7 @@ $(call in,%): LINT_FLAGS = $(FREESTANDING_FLAGS)
 $(call in,boot/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 $(call in,tools/% tests/%): LINT_FLAGS = $(filter-out -D_FORTIFY_SOURCE=%,$(TOOL_CFLAGS))
 $(call in,tests/fuzz/%): LINT_FLAGS = $(TOOL_CFLAGS:-D_FORTIFY_SOURCE=%=) -Itests/unit
+$(call in,tests/unit/test_boot_time.c): LINT_FLAGS = $(COMMON_CFLAGS) -D_GNU_SOURCE $(EFI_CFLAGS)
 $(call in,tests/guests/bare/% tests/guests/probed/%): LINT_FLAGS = $(FREESTANDING_FLAGS)
 $(call in,tests/guests/firmware/%): LINT_FLAGS = $(FREESTANDING_FLAGS) $(EFI_CFLAGS)
 $(call in,tools/lab/%): LINT_FLAGS = -std=c11

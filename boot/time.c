@@ -6,7 +6,6 @@
 #include "core/lib/ratio.h"
 
 #define SHORT_STALL_US 100
-#define LONG_STALL_US  5100
 #define STALL_TRIES    6
 
 /* An exact figure from tally.conf or CPUID is believed if our measurement is within this part of
@@ -28,6 +27,23 @@ static uint64_t stall_ticks(const struct firmware *firmware, UINTN microseconds)
     return shortest;
 }
 
+/*
+ * Under a hypervisor whose host is busy, every long stall may lose the CPU. The rate then comes
+ * out higher than the short stall allows, and one that fits in a time slice is tried instead.
+ */
+static uint64_t measure_khz(const struct firmware *firmware)
+{
+    static const unsigned long_stalls_us[] = {5100, 2100, 1100, 600};
+    uint64_t short_ticks = stall_ticks(firmware, SHORT_STALL_US), khz = 0;
+    uint64_t most = ratio_scale(short_ticks, 1000, SHORT_STALL_US);
+
+    for (size_t i = 0; i < ARRAY_SIZE(long_stalls_us) && (!i || khz > most + most / AGREEMENT); i++)
+        /* The difference leaves out the cost of the call itself. */
+        khz = ratio_scale(stall_ticks(firmware, long_stalls_us[i]) - short_ticks, 1000,
+                          long_stalls_us[i] - SHORT_STALL_US);
+    return khz;
+}
+
 /* Years are counted from March, so that the leap day comes last. */
 static uint64_t unix_time(const EFI_TIME *time)
 {
@@ -41,9 +57,7 @@ static uint64_t unix_time(const EFI_TIME *time)
 
 bool firmware_measure_clock(const struct firmware *firmware, struct machine *machine)
 {
-    /* The difference leaves out the cost of the call itself. */
-    uint64_t ticks = stall_ticks(firmware, LONG_STALL_US) - stall_ticks(firmware, SHORT_STALL_US);
-    uint64_t measured = ratio_scale(ticks, 1000, LONG_STALL_US - SHORT_STALL_US);
+    uint64_t measured = measure_khz(firmware);
     /* Leaf 0x15 has the crystal's frequency in ECX, and the TSC's ratio to it in EBX / EAX. */
     struct cpuid_regs leaf = cpu_leaf(CPUID_LEAF_TSC, 0);
     uint64_t stated = machine->config.tsc_khz ? machine->config.tsc_khz

@@ -4,7 +4,6 @@ import re
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -145,11 +144,8 @@ def test_append_and_log_fd_keep_what_the_file_had(running, tmp_path):
 def test_sleep_times_a_running_machine_and_a_command_passes_on_its_status(running, monkeypatch):
     before = running.tally("vm").output.count("\n")
     monkeypatch.setenv("TALLY_PORT", running.port)
-    began = time.monotonic()
     stat = sessions.stat("-a", "sleep", "0.3")
-    # The emulator's own seconds rest on a TSC rate that was measured under this computer's load.
-    assert time.monotonic() - began >= 0.3
-    assert "for all cores" in stat.text and float(stat.cells("seconds elapsed")[0]) > 0
+    assert "for all cores" in stat.text and float(stat.cells("seconds elapsed")[0]) >= 0.3
     assert running.tally("vm").output.count("\n") == before
     assert sessions.stat("--vm", "idle", "sh", "-c", "exit 5", status=5).cells("exits")
     harness.tally("trace", "--count", "-C0", "sleep", "0").ended_with(harness.CLEAN)
