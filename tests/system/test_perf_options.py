@@ -173,7 +173,8 @@ def test_report_reads_perf_data_and_takes_perfs_names(tmp_path):
 
 @pytest.mark.parametrize("arguments, is_noted", [
     ("--kernel /missing", True), ("--vm guest -- /missing", True), ("-q --kernel /missing", False),
-    ("--machine qemu-amd --kernel /missing", False), ("--vm guest sleep 1", False)])
+    ("--machine qemu-amd --kernel /missing", False), ("--vm guest sleep 1", False),
+    ("-a sleep 1", False), ("-a -- /missing/sleep 1", True), ("--vm web -- sleep 1", False)])
 def test_a_note_says_when_the_port_of_the_environment_is_ignored(arguments, is_noted, monkeypatch,
                                                                  tmp_path):
     monkeypatch.setenv("TALLY_PORT", f"unix:{tmp_path}/line")

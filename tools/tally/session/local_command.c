@@ -19,8 +19,9 @@ void local_command_choose(struct session *session, bool has_chosen_processes)
     if (!target->arguments || !port || !*port || target->file || target->guest.kernel ||
         (!target->port && target->boot_option))
         return;
-    /* Without --port, this has named the PROGRAM's own VM since the first release. */
-    if (!target->port && !only_waits && g_strcmp0(choice->vm_name, "guest") == 0)
+    /* In the first release, this has booted a machine, on which the PROGRAM's VM is `guest`. */
+    if (!target->port && target->has_dashes &&
+        (!choice->vm_name || strcmp(choice->vm_name, "guest") == 0))
         return;
     if (choice->vm_name ||
         (only_waits && (choice_is_system_wide(choice) || has_chosen_processes))) {

@@ -292,6 +292,7 @@ struct operands target_parse(struct target *target, int argc, char **argv,
         usage_error(argv[0], "--compare takes two commands, each in quotation marks, but not",
                     target->file ?: operands.program[0]);
     target->arguments = target->arguments ?: operands.program;
+    target->has_dashes = operands.program && strcmp(operands.program[-1], "--") == 0;
     if (!target->port && !target->file && !target->arguments && !target->guest.kernel)
         target->port = getenv("TALLY_PORT");
     if (target->port && !*target->port)

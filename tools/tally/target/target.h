@@ -44,6 +44,7 @@ struct target {
     bool verbose;
     const char *guest_option, *program_option,
         *boot_option; /* any one of each kind that was given */
+    bool has_dashes;  /* `--` stood before the PROGRAM */
 
     struct tally_config *config;
     struct tally_emulator *emulator;
