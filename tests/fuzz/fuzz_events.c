@@ -17,12 +17,14 @@
 bool perf_events_find(const struct cpu_model *model, const char *name,
                       const struct named_event **event)
 {
+    (void)model, (void)name;
     *event = NULL;
     return true;
 }
 
 bool table_folder_find(struct path *folder)
 {
+    (void)folder;
     return false;
 }
 

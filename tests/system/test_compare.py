@@ -266,7 +266,8 @@ def test_commands_that_cannot_be_compared_are_refused_before_booting(args, cause
 @pytest.mark.machines(harness.QEMU_AMD)
 def test_real_files_of_both_releases_agree_on_a_guest_of_known_length(machine):
     release.build()
-    args = "--json", "-e", "instructions,cycles", "--machine", machine, "-r", 2
+    # In real time, the release measures a wrong TSC rate when this computer is busy.
+    args = "--json", "-e", "instructions,cycles", "--machine", machine, "--deterministic", "-r", 2
     block = next(name for name in guests.Counted.ledger() if name != "once")
     short, long = guests.Counted(**{block: 1000}), guests.Counted(**{block: 2000})
     old = release.OLD.tally("stat", *args, *short.args).errors

@@ -247,6 +247,6 @@ def test_a_dump_that_fails_leaves_the_earlier_file(lab, tmp_path):
         [harness.TALLY, "vm", "dump", "idle", "-o", core, "--port", lab.port], text=True,
         capture_output=True, timeout=harness.BOOT_SECONDS,
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20)))
-    assert done.returncode == harness.BAD_INPUT and "File too large" in done.stderr
+    assert done.returncode == harness.MACHINE_FAILED and "File too large" in done.stderr
     assert list(tmp_path.iterdir()) == [core] and core.read_text() == "earlier"
     assert state(lab, "idle") == "running"

@@ -22,7 +22,7 @@ static struct {
 static unsigned read_disk(bool *has_name)
 {
     struct header header;
-    struct perf_event_header head;
+    struct perf_event_header head = {0};
     struct blob body;
     unsigned count = 0;
 
