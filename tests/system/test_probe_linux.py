@@ -44,6 +44,8 @@ def probe(running, command, *args):
                                seconds=harness.LINUX_SECONDS) as tool:
         tool.await_error("Attaching")
         running.console.command(f"{command}; echo done-$(({number}))", f"done-{number}")
+        # After a fork the shell still faults on its way back to `read`, where Ctrl-C would find it.
+        running.console.command(f"echo calm-$(({number}))", f"calm-{number}")
         run = tool.interrupt().ended_with(130)
     assert "warning" not in run.errors
     return run.output

@@ -29,7 +29,7 @@ struct option_group verbosity_options(void)
     return (struct option_group){"Messages", specs, ARRAY_SIZE(specs), take_option, NULL};
 }
 
-static void say_list(const char *format, va_list arguments)
+__attribute__((format(printf, 1, 0))) static void say_list(const char *format, va_list arguments)
 {
     g_autofree char *text = g_strdup_vprintf(format, arguments);
 
