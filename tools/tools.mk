@@ -88,7 +88,8 @@ $(BUILD)/examples/%: tools/examples/%.c $(BUILD)/libtally.so
 MACHINE ?= auto
 
 run:
-	$(MAKE) $(IN_PARALLEL) all
+	echo 'Building in $(BUILD), which takes a minute or two the first time'
+	$(MAKE) $(IN_PARALLEL) $(if $(V),,--silent) all
 	tools/demo/prepare $(BUILD)/demo
 	$(BUILD)/tally run $(BUILD)/demo/tally.conf --machine $(MACHINE) --summary
 

@@ -186,7 +186,7 @@ def test_guests_that_were_running_already_are_kept_apart(machine):
                          seconds=harness.LINUX_SECONDS) as session:
         session.await_all(r"one *\| round", r"two *\| round")
         with harness.tally_session("record", "-o", path, *SAMPLING, "--port", port, "--per-process",
-                                   "-g", "--symfs", symfs, "--symbols",
+                                   "-g", "-v", "--symfs", symfs, "--symbols",
                                    harness.fetch("kernel-cloud"),
                                    seconds=harness.LINUX_SECONDS) as tool:
             tool.await_error("as with --call-graph dwarf")
