@@ -82,8 +82,6 @@ bool core_file_reserve(struct core_file *core, const struct tally_debug_info *in
     if (arch == ARCH_I386 && size > UINT32_MAX)
         return tally_fail(TALLY_ERROR_LIMIT,
                           "the VM has too much memory for an i386 core; --arch x86-64 takes it");
-    /* A limit on the size of files is then an error like any other. */
-    signal(SIGXFSZ, SIG_IGN);
     return ftruncate(core->file, (off_t)size) == 0 || fail(core);
 }
 
