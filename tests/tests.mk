@@ -23,7 +23,7 @@ $(BUILD)/unit/%: tests/unit/%.c $$(call linked_sources,tests/unit/$$*.c) $(HEADE
 # perf's tables of events, which some unit tests read from the lab's cache.
 event-tables: | $(PACKAGES)
 	@tools/lab/lab fetch event-tables >/dev/null
-$(addprefix run-unit/test_,event_names metrics): | event-tables
+$(addprefix run-unit/test_,event_lab event_names event_perf metrics): | event-tables
 
 unit: $(UNIT_TESTS:$(BUILD)/%=run-%)
 run-unit/%: $(BUILD)/unit/%
